@@ -1,0 +1,167 @@
+//! Reductions over the middle axis of an `[outer, len, inner]` array.
+//!
+//! The order of combination depends on the shape alone. Long axes are reduced in chunks, and the
+//! chunks' results likewise, which keeps the rounding error of a sum close to a pairwise one's.
+
+use crate::context::{assert_shape, lines};
+use crate::{Context, Number, OutOfMemory, Scalar, zeroed_vec};
+
+/// Narrow rows are laid side by side up to this many elements, to fill the vectors.
+const FOLDED_WIDTH: usize = 64;
+/// Additions into one accumulator before a new chunk starts.
+const CHUNK_DEPTH: usize = 128;
+/// Accumulators held at once.
+const TILE: usize = 1024;
+
+/// Combines along the middle axis. `combine` must be associative and `#[inline(always)]`.
+pub fn reduce<T: Scalar>(
+    cx: &Context,
+    input: &[T],
+    [outer, len, inner]: [usize; 3],
+    identity: T::Wide,
+    combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Sync + Copy,
+    out: &mut [T],
+) -> Result<(), OutOfMemory> {
+    assert_shape(out, outer, inner);
+    assert_shape(input, out.len(), len);
+    if input.is_empty() {
+        out.fill(T::narrow(identity));
+        return Ok(());
+    }
+    let fold = 1 << (FOLDED_WIDTH / inner).max(1).ilog2();
+    let mut pass = Pass { len, inner, fold, identity, combine };
+    if pass.chunks() == 1 {
+        pass.run(cx, input, out);
+        return Ok(());
+    }
+    let mut partials: Vec<T::Wide> = zeroed_vec(out.len() * pass.chunks())?;
+    pass.run(cx, input, &mut partials);
+    loop {
+        pass.len = pass.chunks();
+        if pass.chunks() == 1 {
+            pass.run(cx, &partials, out);
+            return Ok(());
+        }
+        let mut fewer = zeroed_vec(out.len() * pass.chunks())?;
+        pass.run(cx, &partials, &mut fewer);
+        partials = fewer;
+    }
+}
+
+/// Reduces `[outer, len, inner]` to `[outer, chunks, inner]`.
+#[derive(Clone, Copy)]
+struct Pass<N, F> {
+    len: usize,
+    inner: usize,
+    /// Rows laid side by side: a power of two.
+    fold: usize,
+    identity: N,
+    combine: F,
+}
+
+impl<N: Number, F: Fn(N, N) -> N + Sync + Copy> Pass<N, F> {
+    fn chunks(&self) -> usize {
+        self.len.div_ceil(self.fold * CHUNK_DEPTH)
+    }
+
+    fn run<T: Scalar<Wide = N>, U: Scalar<Wide = N>>(
+        self,
+        cx: &Context,
+        input: &[T],
+        out: &mut [U],
+    ) {
+        let Self { len, inner, .. } = self;
+        let unit = if inner > TILE { 64 } else { inner };
+        cx.split(out, unit, lines::<T>(input.len()) + out.len() / inner, &|start, out| {
+            cx.isa.vectorize(
+                #[inline(always)]
+                move || {
+                    if inner == 1 && len < 16 {
+                        self.short_rows(&input[start * len..], out);
+                    } else {
+                        self.tiles(input, start, out);
+                    }
+                },
+            );
+        });
+    }
+
+    #[inline(always)]
+    fn short_rows<T: Scalar<Wide = N>, U: Scalar<Wide = N>>(self, input: &[T], out: &mut [U]) {
+        for (out, row) in out.iter_mut().zip(input.chunks_exact(self.len)) {
+            let mut total = self.identity;
+            for value in row {
+                total = (self.combine)(total, value.widen());
+            }
+            *out = U::narrow(total);
+        }
+    }
+
+    #[inline(always)]
+    fn tiles<T: Scalar<Wide = N>, U: Scalar<Wide = N>>(
+        self,
+        input: &[T],
+        start: usize,
+        mut out: &mut [U],
+    ) {
+        let Self { len, inner, identity, combine, .. } = self;
+        let (chunks, chunk_rows) = (self.chunks(), self.fold * CHUNK_DEPTH);
+        let fold = self.fold.min(1 << len.ilog2());
+        let (mut slab, mut chunk) = (start / inner / chunks, start / inner % chunks);
+        let mut column = start % inner;
+        let mut tile = [identity; TILE];
+        while !out.is_empty() {
+            let width = (inner - column).min(TILE).min(out.len());
+            let first_row = chunk * chunk_rows;
+            let rows = &input[(slab * len + first_row) * inner..]
+                [..chunk_rows.min(len - first_row) * inner];
+            let mut totals = &mut tile[..fold * width];
+            totals.fill(identity);
+            for row in rows.chunks(fold * inner) {
+                for (total, value) in totals.iter_mut().zip(&row[column..]) {
+                    *total = combine(*total, value.widen());
+                }
+            }
+            while totals.len() > width {
+                let (low, high) = totals.split_at_mut(totals.len() / 2);
+                low.iter_mut().zip(high).for_each(|(low, high)| *low = combine(*low, *high));
+                totals = low;
+            }
+            let (done, later) = out.split_at_mut(width);
+            done.iter_mut().zip(totals).for_each(|(out, total)| *out = U::narrow(*total));
+            out = later;
+            column += width;
+            if column == inner {
+                column = 0;
+                (slab, chunk) = if chunk + 1 == chunks { (slab + 1, 0) } else { (slab, chunk + 1) };
+            }
+        }
+    }
+}
+
+/// The first position along the middle axis that nothing `beats`. The first NaN beats all.
+pub fn arg_best<T: Scalar>(
+    cx: &Context,
+    input: &[T],
+    [outer, len, inner]: [usize; 3],
+    beats: impl Fn(T::Wide, T::Wide) -> bool + Sync,
+    out: &mut [i64],
+) {
+    assert_shape(out, outer, inner);
+    assert_shape(input, out.len(), len);
+    cx.split(out, 1, input.len(), &|start, out| {
+        let (mut slab, mut column) = (start / inner, start % inner);
+        for out in out {
+            let line = &input[slab * len * inner + column..];
+            let (mut best, mut best_at) = (line[0].widen(), 0);
+            for at in 1..len {
+                let value = line[at * inner].widen();
+                let wins = beats(value, best) | (value.is_nan() & !best.is_nan());
+                (best, best_at) =
+                    std::hint::select_unpredictable(wins, (value, at), (best, best_at));
+            }
+            *out = best_at as i64;
+            (slab, column) = if column + 1 == inner { (slab + 1, 0) } else { (slab, column + 1) };
+        }
+    });
+}

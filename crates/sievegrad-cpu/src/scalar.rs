@@ -1,0 +1,185 @@
+//! Element types. A kernel loads a [`Scalar`], computes in its [`Number`], and stores it back, so
+//! a new storage type such as bf16 needs one `impl` and no new kernel.
+
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+use bytemuck::{Pod, Zeroable};
+use fearless_simd::{self as fs, Simd};
+
+use crate::math;
+use crate::simd::Vector;
+
+/// A type that tensors store.
+pub trait Scalar: Pod + Send + Sync {
+    /// What it is computed and accumulated in.
+    type Wide: Number;
+
+    /// The exact value, ready for arithmetic.
+    fn widen(self) -> Self::Wide;
+
+    /// The nearest stored value.
+    fn narrow(wide: Self::Wide) -> Self;
+
+    /// Converts as `as` does. Integers never pass through floats.
+    #[inline(always)]
+    fn convert<T: Scalar>(other: T) -> Self {
+        Self::narrow(if T::Wide::IS_FLOAT {
+            Number::from_f64(other.widen().to_f64())
+        } else {
+            Number::from_i64(other.widen().to_i64())
+        })
+    }
+}
+
+/// A type that kernels compute in: f32, f64, i32 or i64. Integers wrap.
+#[allow(missing_docs)]
+pub trait Number: Scalar<Wide = Self> + PartialOrd {
+    const ZERO: Self;
+    const ONE: Self;
+    const LOWEST: Self;
+    const HIGHEST: Self;
+    const IS_FLOAT: bool;
+
+    #[doc(hidden)]
+    type Bytes16<S: Simd>: Vector<S, Lane = Self>;
+    #[doc(hidden)]
+    type Bytes32<S: Simd>: Vector<S, Lane = Self>;
+    #[doc(hidden)]
+    type Bytes64<S: Simd>: Vector<S, Lane = Self>;
+
+    fn plus(self, other: Self) -> Self;
+    fn minus(self, other: Self) -> Self;
+    fn times(self, other: Self) -> Self;
+    /// `self * factor + addend`, rounded once.
+    fn fused(self, factor: Self, addend: Self) -> Self;
+    fn magnitude(self) -> Self;
+    fn from_f64(value: f64) -> Self;
+    fn from_i64(value: i64) -> Self;
+    fn to_f64(self) -> f64;
+    fn to_i64(self) -> i64;
+
+    #[inline(always)]
+    #[allow(clippy::eq_op)]
+    fn is_nan(self) -> bool {
+        self != self
+    }
+
+    /// The larger, or NaN if either is.
+    #[inline(always)]
+    fn larger(self, other: Self) -> Self {
+        if (self > other) | self.is_nan() { self } else { other }
+    }
+
+    /// The smaller, or NaN if either is.
+    #[inline(always)]
+    fn smaller(self, other: Self) -> Self {
+        if (self < other) | self.is_nan() { self } else { other }
+    }
+}
+
+/// A floating-point [`Number`]. All but `power` compile to SIMD inside a kernel.
+#[allow(missing_docs)]
+pub trait Real:
+    Number
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + Neg<Output = Self>
+{
+    fn sqrt(self) -> Self;
+    fn exp(self) -> Self;
+    fn ln(self) -> Self;
+    fn tanh(self) -> Self;
+    fn power(self, exponent: Self) -> Self;
+}
+
+macro_rules! number {
+    ($T:ident, $v16:ident, $v32:ident, $v64:ident, { $($own:item)* }) => {
+        impl Scalar for $T {
+            type Wide = $T;
+            #[inline(always)] fn widen(self) -> $T { self }
+            #[inline(always)] fn narrow(wide: $T) -> $T { wide }
+        }
+
+        impl Number for $T {
+            const ZERO: $T = 0 as $T;
+            const ONE: $T = 1 as $T;
+            type Bytes16<S: Simd> = fs::$v16<S>;
+            type Bytes32<S: Simd> = fs::$v32<S>;
+            type Bytes64<S: Simd> = fs::$v64<S>;
+            #[inline(always)] fn from_f64(value: f64) -> $T { value as $T }
+            #[inline(always)] fn from_i64(value: i64) -> $T { value as $T }
+            #[inline(always)] fn to_f64(self) -> f64 { self as f64 }
+            #[inline(always)] fn to_i64(self) -> i64 { self as i64 }
+            $($own)*
+        }
+    };
+}
+
+macro_rules! float {
+    ($T:ident, $($vectors:ident),*) => {
+        number!($T, $($vectors),*, {
+            const LOWEST: $T = $T::NEG_INFINITY;
+            const HIGHEST: $T = $T::INFINITY;
+            const IS_FLOAT: bool = true;
+            #[inline(always)] fn plus(self, other: $T) -> $T { self + other }
+            #[inline(always)] fn minus(self, other: $T) -> $T { self - other }
+            #[inline(always)] fn times(self, other: $T) -> $T { self * other }
+            #[inline(always)] fn fused(self, factor: $T, addend: $T) -> $T { self.mul_add(factor, addend) }
+            #[inline(always)] fn magnitude(self) -> $T { self.abs() }
+        });
+
+        impl Real for $T {
+            #[inline(always)] fn sqrt(self) -> $T { $T::sqrt(self) }
+            #[inline(always)] fn exp(self) -> $T { math::exp(self) }
+            #[inline(always)] fn ln(self) -> $T { math::ln(self) }
+            #[inline(always)] fn tanh(self) -> $T { math::tanh(self) }
+            #[inline(always)] fn power(self, exponent: $T) -> $T { self.powf(exponent) }
+        }
+    };
+}
+
+macro_rules! integer {
+    ($T:ident, $($vectors:ident),*) => {
+        number!($T, $($vectors),*, {
+            const LOWEST: $T = $T::MIN;
+            const HIGHEST: $T = $T::MAX;
+            const IS_FLOAT: bool = false;
+            #[inline(always)] fn plus(self, other: $T) -> $T { self.wrapping_add(other) }
+            #[inline(always)] fn minus(self, other: $T) -> $T { self.wrapping_sub(other) }
+            #[inline(always)] fn times(self, other: $T) -> $T { self.wrapping_mul(other) }
+            #[inline(always)] fn fused(self, factor: $T, addend: $T) -> $T { self.times(factor).plus(addend) }
+            #[inline(always)] fn magnitude(self) -> $T { self.wrapping_abs() }
+        });
+    };
+}
+
+float!(f32, f32x4, f32x8, f32x16);
+float!(f64, f64x2, f64x4, f64x8);
+integer!(i32, i32x4, i32x8, i32x16);
+integer!(i64, i64x2, i64x4, i64x8);
+
+/// A stored boolean. Unlike `bool`, every byte is a valid one: 0 is false, and the rest are true.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Flag(u8);
+
+impl Scalar for Flag {
+    type Wide = i32;
+
+    #[inline(always)]
+    fn widen(self) -> i32 {
+        (self.0 != 0).into()
+    }
+
+    #[inline(always)]
+    fn narrow(wide: i32) -> Self {
+        Self((wide != 0).into())
+    }
+
+    #[inline(always)]
+    fn convert<T: Scalar>(other: T) -> Self {
+        Self((other.widen() != Number::ZERO).into())
+    }
+}

@@ -1,0 +1,81 @@
+//! Every kernel against its definition, on every instruction set and way of splitting.
+
+mod dense;
+mod math;
+mod pool;
+mod sparse;
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use bytemuck::{Pod, Zeroable};
+use sievegrad_cpu::{Context, Executor, Isa, Number, Scalar};
+
+/// Claims many threads, and runs the tasks backwards on one.
+#[derive(Default)]
+struct Backwards {
+    threads: usize,
+    tasks_run: AtomicUsize,
+}
+
+// SAFETY: it runs each index once.
+unsafe impl Executor for Backwards {
+    fn threads(&self) -> usize {
+        self.threads
+    }
+
+    fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+        self.tasks_run.fetch_add(tasks, Relaxed);
+        (0..tasks).rev().for_each(task);
+    }
+}
+
+fn in_every_context(mut test: impl FnMut(&Context)) {
+    for isa in Isa::available() {
+        for threads in [1, 7] {
+            test(&Context { executor: &Backwards { threads, ..Default::default() }, isa });
+        }
+    }
+}
+
+/// A storage type that the crate has never heard of.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+struct Bf16(half::bf16);
+
+impl Scalar for Bf16 {
+    type Wide = f32;
+
+    fn widen(self) -> f32 {
+        self.0.to_f32()
+    }
+
+    fn narrow(wide: f32) -> Self {
+        Self(half::bf16::from_f32(wide))
+    }
+}
+
+fn hash(index: usize, salt: usize) -> usize {
+    let mixed = ((index + 1 + (salt << 32)) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 40) as usize
+}
+
+/// Small integers, whose sums are exact in any order.
+fn integers(len: usize, salt: usize) -> Vec<i64> {
+    (0..len).map(|index| (hash(index, salt) % 15) as i64 - 7).collect()
+}
+
+fn stored<T: Scalar>(integers: &[i64]) -> Vec<T> {
+    integers.iter().map(|&value| T::convert(value)).collect()
+}
+
+/// A destination whose every element is wrong until it is written.
+fn poisoned<T: Scalar>(len: usize) -> Vec<T> {
+    vec![T::narrow(Number::HIGHEST); len]
+}
+
+/// `got` must be `want` rounded once to `T`.
+#[track_caller]
+fn assert_exact<T: Scalar>(got: &[T], want: &[i64], case: impl std::fmt::Debug) {
+    let same = got.iter().map(|x| x.widen()).eq(stored::<T>(want).iter().map(|x| x.widen()));
+    assert!(same, "{} differs on {case:?}", std::any::type_name::<T>());
+}

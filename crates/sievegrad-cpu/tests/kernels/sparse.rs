@@ -1,0 +1,184 @@
+use sievegrad_cpu::{Arrangement, Pool, Structure, sddmm, spmm};
+
+use super::*;
+
+fn structure(shape: [usize; 2], length: impl Fn(usize) -> usize) -> Structure {
+    let rows: Vec<u32> = (0..shape[0]).flat_map(|row| vec![row as u32; length(row)]).collect();
+    let columns = (0..rows.len()).map(|entry| (hash(entry, 9) % shape[1]) as u32).collect();
+    Structure::from_coordinates(&Context::default(), shape, rows, columns).unwrap().0
+}
+
+fn ragged() -> Structure {
+    structure([61, 47], |row| [0, 1, 5, 0, 90, 2, 17][row % 7])
+}
+
+fn power_law() -> Structure {
+    structure([3001, 5000], |row| if row == 1500 { 9000 } else { 300 / (1 + hash(row, 4) % 200) })
+}
+
+fn pruned() -> Structure {
+    structure([203, 700], |row| if row % 50 == 7 { 0 } else { 150 + row })
+}
+
+fn check_products<T: Scalar>(structure: &Structure, width: usize) {
+    let ([rows, cols], nnz) = (structure.shape(), structure.nnz());
+    let (values, x, g) = (integers(nnz, 1), integers(cols * width, 2), integers(rows * width, 3));
+    let (mut product, mut dots) = (vec![0; rows * width], vec![0; nnz]);
+    for (entry, (&i, &j)) in
+        structure.entry_rows().unwrap().iter().zip(structure.columns()).enumerate()
+    {
+        for k in 0..width {
+            product[i as usize * width + k] += values[entry] * x[j as usize * width + k];
+            dots[entry] += g[i as usize * width + k] * x[j as usize * width + k];
+        }
+    }
+    let [values, x, g] = [values, x, g].map(|integers| stored::<T>(&integers));
+    in_every_context(|cx| {
+        let mut out = poisoned(rows * width);
+        spmm(cx, structure, &values, &x, width, &mut out).unwrap();
+        assert_exact(&out, &product, ("spmm", width, cx.isa));
+        let mut out = poisoned(nnz);
+        sddmm(cx, structure, &g, &x, width, &mut out).unwrap();
+        assert_exact(&out, &dots, ("sddmm", width, cx.isa));
+    });
+}
+
+#[test]
+fn products_are_exact_at_every_width() {
+    let structure = ragged();
+    for width in (0..=145).chain([255, 256, 257, 500]) {
+        check_products::<f32>(&structure, width);
+        check_products::<f64>(&structure, width);
+        check_products::<i32>(&structure, width);
+    }
+}
+
+#[test]
+fn products_are_exact_when_split_into_tasks() {
+    for structure in [power_law(), pruned()] {
+        for width in [1, 7, 16, 64, 100, 256, 300] {
+            check_products::<f32>(&structure, width);
+            check_products::<f64>(&structure, width);
+        }
+    }
+}
+
+#[test]
+fn a_half_precision_type_needs_no_new_kernels_and_accumulates_in_f32() {
+    for structure in [power_law(), pruned()] {
+        for width in [1, 7, 40, 200] {
+            check_products::<Bf16>(&structure, width);
+        }
+    }
+}
+
+#[test]
+fn no_plan_or_thread_count_changes_a_bit() {
+    let fractions =
+        |len, salt| (0..len).map(|i| hash(i, salt) as f32 / 3e6 - 2.0).collect::<Vec<_>>();
+    for isa in Isa::available() {
+        for make in [power_law, pruned] {
+            for width in [1, 3, 16, 24, 100, 256] {
+                let structure = make();
+                let ([rows, cols], nnz) = (structure.shape(), structure.nnz());
+                let (values, x, g) =
+                    (fractions(nnz, 1), fractions(cols * width, 2), fractions(rows * width, 3));
+                let on = |threads| {
+                    let cx = Context { executor: &Pool::new(threads), isa };
+                    let (mut product, mut dots) = (poisoned(rows * width), poisoned(nnz));
+                    spmm(&cx, &structure, &values, &x, width, &mut product).unwrap();
+                    sddmm(&cx, &structure, &g, &x, width, &mut dots).unwrap();
+                    product.iter().chain(&dots).map(|x| x.to_bits()).collect::<Vec<_>>()
+                };
+                let first_call = on(1);
+                assert!(
+                    [1, 2, 5].into_iter().all(|threads| on(threads) == first_call),
+                    "{isa:?} {width}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_nan_reaches_only_the_rows_that_store_its_column() {
+    for structure in [ragged(), pruned()] {
+        let [rows, cols] = structure.shape();
+        let (offsets, columns) = (structure.offsets().unwrap(), structure.columns());
+        let stores_it =
+            |row: usize| columns[offsets[row] as usize..offsets[row + 1] as usize].contains(&0);
+        for width in [1, 7, 20, 150] {
+            let mut x = vec![1.0f32; cols * width];
+            x[width - 1] = f32::NAN;
+            in_every_context(|cx| {
+                let mut out = poisoned(rows * width);
+                spmm(cx, &structure, &vec![0.0; columns.len()], &x, width, &mut out).unwrap();
+                for (at, value) in out.iter().enumerate() {
+                    assert_eq!(value.is_nan(), at % width == width - 1 && stores_it(at / width));
+                }
+            });
+        }
+    }
+}
+
+#[test]
+fn small_products_are_not_split_and_large_ones_fill_a_wide_pool() {
+    let tasks = |structure: Structure, width| {
+        let executor = Backwards { threads: 64, ..Default::default() };
+        let cx = Context { executor: &executor, isa: Isa::preferred() };
+        let ([rows, cols], values) = (structure.shape(), vec![1.0f32; structure.nnz()]);
+        spmm(
+            &cx,
+            &structure,
+            &values,
+            &vec![1.0; cols * width],
+            width,
+            &mut poisoned(rows * width),
+        )
+        .unwrap();
+        executor.tasks_run.into_inner()
+    };
+    assert_eq!(tasks(ragged(), 16), 0);
+    assert!(tasks(power_law(), 512) >= 64);
+}
+
+#[test]
+fn positions_are_sorted_and_merged_whatever_the_shape() {
+    for size in [3, Structure::LIMIT] {
+        let build = |rows: &[u32], cols: &[u32]| {
+            Structure::from_coordinates(&Context::default(), [size, size], rows.into(), cols.into())
+                .unwrap()
+        };
+        assert_eq!(build(&[0, 2], &[1, 0]).1, Arrangement::Unchanged);
+        assert_eq!(build(&[2, 0, 0], &[0, 2, 1]).1, Arrangement::Sorted(vec![2, 1, 0]));
+        let (merged, arrangement) = build(&[2, 0, 2], &[1, 2, 1]);
+        assert_eq!(arrangement, Arrangement::Merged(vec![1, 0, 1]));
+        assert_eq!((merged.entry_rows().unwrap(), merged.columns()), (&[0, 2][..], &[2, 1][..]));
+        assert!(merged.bytes_held() < 100);
+    }
+}
+
+#[test]
+fn an_invalid_structure_cannot_be_built() {
+    let cx = Context::default();
+    let bad: [(&[u32], &[u32]); 5] = [
+        (&[0, 1, 2], &[0, 2]),
+        (&[0, 2], &[0, 1]),
+        (&[1, 1, 2], &[0, 1]),
+        (&[0, 3, 2], &[0, 1]),
+        (&[0, 1, 1], &[0, 1]),
+    ];
+    for (offsets, columns) in bad {
+        assert!(Structure::from_compressed(&cx, [2, 2], offsets.into(), columns.into()).is_err());
+    }
+    assert!(Structure::from_coordinates(&cx, [2, 2], vec![2], vec![0]).is_err());
+    assert!(Structure::from_coordinates(&cx, [2, 2], vec![0, 1], vec![0]).is_err());
+}
+
+#[test]
+#[should_panic(expected = "a slice is not 47 x 2")]
+fn a_short_operand_is_refused_before_any_unchecked_read() {
+    let structure = ragged();
+    let values = vec![1.0f32; structure.nnz()];
+    let _ = spmm(&Context::default(), &structure, &values, &[1.0; 47], 2, &mut [0.0; 122]);
+}
