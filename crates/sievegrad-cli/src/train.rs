@@ -1,0 +1,137 @@
+//! `sievegrad train`
+
+use std::io::{self, IsTerminal, Write};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use clap::{Args, ValueEnum};
+use indicatif::{ProgressBar, ProgressStyle};
+use sievegrad::io::GraphDataset;
+use sievegrad::{AnyTensor, Device, Tensor};
+
+use crate::gcn::Gcn;
+use crate::{Outcome, chart};
+
+#[derive(Args)]
+pub struct Options {
+    /// Holds adjacency.mtx[.gz], features.mtx[.gz], labels.txt and split.txt [default: a generated graph]
+    folder: Option<PathBuf>,
+    /// The kind of network
+    #[arg(long, value_enum, default_value = "gcn")]
+    model: Model,
+    /// Width of the hidden layer
+    #[arg(long, value_name = "N", default_value = "16")]
+    hidden: NonZeroUsize,
+    /// Steps over the whole graph
+    #[arg(long, value_name = "N", default_value = "200")]
+    epochs: NonZeroUsize,
+    /// Seeds the weights and dropout
+    #[arg(long, value_name = "N", default_value = "0")]
+    seed: u64,
+    /// Where to compute
+    #[arg(long, value_name = "D", default_value = "cpu")]
+    device: Device,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Model {
+    /// Two graph convolutions (Kipf and Welling)
+    Gcn,
+}
+
+struct Epoch {
+    loss: f64,
+    milliseconds: f64,
+    validation_accuracy: f64,
+    test_accuracy: f64,
+}
+
+pub fn run(options: Options, out: &mut impl Write) -> Outcome {
+    options.device.synchronize()?;
+    let (name, data) = match &options.folder {
+        Some(folder) => (folder.display().to_string(), GraphDataset::load(folder)?),
+        None => ("generated graph (no folder given)".into(), GraphDataset::generate(0)?),
+    };
+    let _ = writeln!(io::stderr(), "{name}: {}", describe(&data));
+    let history = train(&options, &data)?;
+
+    // The latest of equally good epochs has trained longest.
+    let (best_number, best) = (1..)
+        .zip(&history)
+        .max_by(|a, b| a.1.validation_accuracy.total_cmp(&b.1.validation_accuracy))
+        .expect("there is at least one epoch");
+    let losses: Vec<f64> = history.iter().map(|epoch| epoch.loss).collect();
+    let mut times: Vec<f64> = history.iter().map(|epoch| epoch.milliseconds).collect();
+    times.sort_by(f64::total_cmp);
+    let epoch_ms = times[times.len() / 2].midpoint(times[(times.len() - 1) / 2]);
+
+    if options.json {
+        let report = serde_json::json!({
+            "test_accuracy": best.test_accuracy,
+            "validation_accuracy": best.validation_accuracy,
+            "best_epoch": best_number,
+            "epochs": history.len(),
+            "epoch_ms": epoch_ms,
+            "final_loss": losses.last(),
+            "generated": options.folder.is_none(),
+        });
+        return Ok(writeln!(out, "{report}")?);
+    }
+    writeln!(out, "\ntraining loss\n{}", chart::line(&losses))?;
+    let (test, validation) = (100.0 * best.test_accuracy, 100.0 * best.validation_accuracy);
+    writeln!(
+        out,
+        "test accuracy {test:.1}% at epoch {best_number}, the best on validation ({validation:.1}%)"
+    )?;
+    Ok(writeln!(out, "{epoch_ms:.3} ms per epoch on {}", options.device)?)
+}
+
+fn describe(data: &GraphDataset) -> String {
+    let storage = if let AnyTensor::Sparse(_) = data.features { "sparse" } else { "dense" };
+    let (shape, edges, classes) = (data.features.shape(), data.adjacency.nnz(), data.classes);
+    format!("{} nodes, {edges} edges, {} {storage} features, {classes} classes", shape[0], shape[1])
+}
+
+fn train(options: &Options, data: &GraphDataset) -> Result<Vec<Epoch>, Box<dyn std::error::Error>> {
+    let mut model = match options.model {
+        Model::Gcn => Gcn::new(data, options.hidden.get(), options.seed, options.device)?,
+    };
+    let labels = data.labels.gather(&data.train)?;
+    let epochs = options.epochs.get();
+    let bar = if io::stderr().is_terminal() {
+        ProgressBar::new(epochs as u64)
+    } else {
+        ProgressBar::hidden()
+    };
+    bar.set_style(ProgressStyle::with_template("{bar:40} epoch {pos}/{len}  {msg}")?);
+
+    let mut history = Vec::new();
+    for number in 1..=epochs {
+        let start = Instant::now();
+        let loss = model.train_step(&data.train, &labels)?;
+        let milliseconds = start.elapsed().as_secs_f64() * 1e3;
+        if !loss.is_finite() {
+            return Err(format!(
+                "the loss became {loss} at epoch {number}; scale the features down"
+            )
+            .into());
+        }
+        let scores = model.predict()?;
+        let validation_accuracy = accuracy(&scores, &data.labels, &data.validation)?;
+        let test_accuracy = accuracy(&scores, &data.labels, &data.test)?;
+        history.push(Epoch { loss, milliseconds, validation_accuracy, test_accuracy });
+        bar.set_message(format!("loss {loss:.3}  validation {:.1}%", 100.0 * validation_accuracy));
+        bar.inc(1);
+    }
+    bar.finish();
+    Ok(history)
+}
+
+fn accuracy(scores: &Tensor, labels: &Tensor, nodes: &Tensor) -> sievegrad::Result<f64> {
+    let predicted = scores.gather(nodes)?.argmax(1)?.to(Device::Cpu)?;
+    Ok(predicted.eq(labels.gather(nodes)?)?.sum(None)?.item::<f64>()? / nodes.size() as f64)
+}

@@ -1,0 +1,52 @@
+//! Reverse-mode differentiation. It sees only dense tensors and knows no particular op.
+//!
+//! Gradient rules are written in ordinary ops, so recording a backward pass gives the next order.
+
+mod gradcheck;
+mod graph;
+mod leaf;
+mod mode;
+mod reverse;
+
+pub use gradcheck::{GradCheck, gradcheck};
+pub(crate) use graph::{Gradient, Node, Recorder};
+pub use mode::{is_grad_enabled, no_grad, set_grad_enabled};
+pub use reverse::grad;
+
+use crate::error::ensure;
+use crate::{Result, Tensor};
+
+/// A tensor of any format: fixed structure around one dense tensor of values.
+pub trait Differentiable: Sized {
+    /// The values, which are what autograd tracks.
+    fn values(&self) -> &Tensor;
+
+    /// The same structure around other `values` of the same shape.
+    fn with_values(&self, values: &Tensor) -> Result<Self>;
+
+    /// The values of `gradient` that line up with this tensor's.
+    fn values_of_gradient(&self, gradient: &Self) -> Result<Tensor>;
+}
+
+impl Differentiable for Tensor {
+    fn values(&self) -> &Tensor {
+        self
+    }
+
+    fn with_values(&self, values: &Tensor) -> Result<Self> {
+        let (ours, theirs) = (self.shape(), values.shape());
+        ensure!(ours == theirs, Shape, "values of shape {theirs:?} cannot replace {ours:?}");
+        Ok(values.clone())
+    }
+
+    fn values_of_gradient(&self, gradient: &Self) -> Result<Tensor> {
+        let (ours, theirs) = (self.shape(), gradient.shape());
+        ensure!(
+            ours == theirs,
+            Shape,
+            "a gradient of shape {theirs:?} does not fit shape {ours:?}"
+        );
+        self.array.backend_with("gradient", &gradient.array)?;
+        gradient.to_dtype(self.dtype())
+    }
+}

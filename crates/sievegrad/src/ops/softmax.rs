@@ -1,0 +1,52 @@
+//! Softmax and the loss built on it, composed from other ops.
+
+use super::{Axes, IndexMap};
+use crate::error::ensure;
+use crate::tensor::shape::resolve_axis;
+use crate::{Error, Result, Tensor};
+
+impl Tensor {
+    /// `exp(x)`, scaled to sum to 1 along `axis`.
+    pub fn softmax(&self, axis: isize) -> Result<Tensor> {
+        let weights = self.below_peak("softmax", axis)?.exp()?;
+        weights.div(weights.sum(Axes::from(axis).keep())?)
+    }
+
+    /// The logarithm of [`softmax`](Self::softmax), without its underflow.
+    pub fn log_softmax(&self, axis: isize) -> Result<Tensor> {
+        let shifted = self.below_peak("log_softmax", axis)?;
+        shifted.sub(shifted.exp()?.sum(Axes::from(axis).keep())?.log()?)
+    }
+
+    /// Subtracts the maximum so that `exp` cannot overflow. A shift has no effect on softmax, so
+    /// it needs no gradient.
+    fn below_peak(&self, op: &str, axis: isize) -> Result<Tensor> {
+        let x = self.to_dtype(self.dtype().to_float())?;
+        match x.shape()[resolve_axis(op, axis, x.shape())?] {
+            0 => Ok(x),
+            _ => x.sub(x.detach().max(Axes::from(axis).keep())?),
+        }
+    }
+}
+
+/// The mean of `-log(softmax(logits))` at each row's label.
+///
+/// `logits` is `[rows, classes]`, and `labels` holds one class number per row.
+pub fn cross_entropy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
+    let (shape, label_shape, dtype) = (logits.shape(), labels.shape(), labels.dtype());
+    ensure!(
+        shape.len() == 2 && label_shape == &shape[..1],
+        Shape,
+        "cross_entropy: needs logits [rows, classes] and labels [rows], not {shape:?} and {label_shape:?}"
+    );
+    ensure!(dtype.is_integer(), DType, "cross_entropy: labels must be integers, not {dtype}");
+    let (classes, labels) = (shape[1], labels.to_vec::<i64>()?);
+    if let Some(label) = labels.iter().find(|&&label| !(0..classes as i64).contains(&label)) {
+        return Err(Error::Index(format!(
+            "cross_entropy: label {label} is out of range for {classes} classes"
+        )));
+    }
+    let positions = labels.iter().enumerate().map(|(row, &label)| row * classes + label as usize);
+    let at_labels = IndexMap::collect(positions, logits.size())?;
+    logits.log_softmax(1)?.reshape([logits.size()])?.gather_by(&at_labels)?.mean(None)?.neg()
+}

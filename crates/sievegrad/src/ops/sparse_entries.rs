@@ -1,0 +1,64 @@
+//! Sparse ops that are dense ops on the values, so they need no gradient rules.
+
+use super::{Axes, Operand};
+use crate::error::ensure;
+use crate::tensor::shape;
+use crate::{DType, Result, SparseTensor, Tensor};
+
+#[allow(clippy::should_implement_trait)]
+impl SparseTensor {
+    /// `function` of the stored values alone, on the same pattern.
+    pub fn map_values(&self, function: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Self> {
+        self.with_values(&function(self.values())?)
+    }
+
+    /// Each stored entry times a number, or times its place in a dense tensor that broadcasts to
+    /// this shape.
+    pub fn mul(&self, other: impl Into<Operand>) -> Result<Self> {
+        let factors = match other.into() {
+            Operand::Tensor(dense) if dense.ndim() > 0 => {
+                let (ours, theirs) = (self.shape(), dense.shape());
+                let fits = shape::broadcast("mul", &ours, theirs)?[..] == ours;
+                ensure!(
+                    fits,
+                    Shape,
+                    "mul: shape {theirs:?} does not stretch to the sparse {ours:?}"
+                );
+                let positions = self.pattern().positions_in(theirs)?;
+                dense.reshape([dense.size()])?.gather_by(&positions)?.into()
+            }
+            number => number,
+        };
+        self.map_values(|values| values.mul(factors))
+    }
+
+    /// `-self`
+    pub fn neg(&self) -> Result<Self> {
+        self.map_values(Tensor::neg)
+    }
+
+    /// The absolute values.
+    pub fn abs(&self) -> Result<Self> {
+        self.map_values(Tensor::abs)
+    }
+
+    /// [`Tensor::dropout`] of the stored values. Dropped entries stay stored, as zeros.
+    pub fn dropout(&self, rate: f64, seed: u64) -> Result<Self> {
+        self.map_values(|values| values.dropout(rate, seed))
+    }
+
+    /// The dense sum over `axes`.
+    pub fn sum(&self, axes: impl Into<Axes>) -> Result<Tensor> {
+        let (axes, shape) = (axes.into(), self.shape());
+        let reduced = axes.select("sum", &shape)?;
+        let values = self.values().to_dtype(self.dtype().promote(DType::I64))?;
+        let sums = match reduced[..] {
+            [true, true] => values.sum(None)?,
+            _ => {
+                let kept = axes.clone().keep().result_shape(&shape, &reduced);
+                values.scatter_by(&self.pattern().positions_in(&kept)?)?
+            }
+        };
+        sums.reshape(axes.result_shape(&shape, &reduced))
+    }
+}

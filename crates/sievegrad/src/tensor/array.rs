@@ -1,0 +1,123 @@
+//! Data without history: what back ends read and return.
+
+use std::sync::{Arc, OnceLock};
+
+use sievegrad_cpu::{Buffer, Scalar};
+
+use super::shape::{Shape, element_count};
+use crate::backend::{Backend, gpu};
+use crate::error::ensure;
+use crate::{DType, Device, Result};
+
+/// Contiguous row-major elements on some device. Clones share them, and nothing writes to them.
+#[derive(Clone)]
+pub(crate) struct Array {
+    storage: Arc<Storage>,
+    pub shape: Shape,
+    pub dtype: DType,
+}
+
+struct Storage {
+    memory: Memory,
+    device: Device,
+    /// These elements in another order, and the id of that order.
+    reordered: OnceLock<(u64, Array)>,
+}
+
+pub(crate) enum Memory {
+    Host(Buffer),
+    #[cfg_attr(not(any(feature = "cuda", feature = "vulkan")), expect(dead_code))]
+    Gpu(gpu::Buffer),
+}
+
+impl Memory {
+    /// Host memory for `shape`, which `fill` must overwrite.
+    pub fn filled<T: Scalar>(
+        shape: &[usize],
+        fill: impl FnOnce(&mut [T]) -> Result<()>,
+    ) -> Result<Memory> {
+        let mut buffer = Buffer::new::<T>(element_count(shape)?)?;
+        fill(buffer.as_mut_slice())?;
+        Ok(Memory::Host(buffer))
+    }
+}
+
+impl Array {
+    pub fn new(memory: Memory, shape: &[usize], dtype: DType, device: Device) -> Self {
+        let storage = Arc::new(Storage { memory, device, reordered: OnceLock::new() });
+        Self { storage, shape: shape.into(), dtype }
+    }
+
+    /// A result on this array's device, of its dtype.
+    pub fn sibling(&self, memory: Memory, shape: &[usize]) -> Self {
+        Self::new(memory, shape, self.dtype, self.device())
+    }
+
+    pub fn reshaped(&self, shape: &[usize]) -> Self {
+        Self { storage: self.storage.clone(), shape: shape.into(), dtype: self.dtype }
+    }
+
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn device(&self) -> Device {
+        self.storage.device
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.storage.memory
+    }
+
+    /// The elements of an array that a host back end was handed.
+    pub fn host<T: Scalar>(&self) -> &[T] {
+        match self.memory() {
+            Memory::Host(buffer) => buffer.as_slice(),
+            Memory::Gpu(_) => unreachable!("the operands' devices were compared"),
+        }
+    }
+
+    pub fn backend(&self) -> Result<Backend> {
+        self.device().backend()
+    }
+
+    /// The back end for an op on both arrays.
+    pub fn backend_with(&self, op: &str, other: &Array) -> Result<Backend> {
+        let (ours, theirs) = (self.device(), other.device());
+        ensure!(
+            ours == theirs,
+            Device,
+            "{op}: the operands are on {ours} and {theirs}; move one of them with to()"
+        );
+        self.backend()
+    }
+
+    pub fn to(&self, device: Device) -> Result<Array> {
+        if device == self.device() {
+            return Ok(self.clone());
+        }
+        let bytes = self.len() * self.dtype.size();
+        let memory = match self.memory() {
+            Memory::Host(buffer) => device.backend()?.upload(buffer.as_slice())?,
+            Memory::Gpu(buffer) if device == Device::Cpu => {
+                Memory::Host(gpu::download(buffer, bytes)?)
+            }
+            Memory::Gpu(_) => return self.to(Device::Cpu)?.to(device),
+        };
+        Ok(Self::new(memory, &self.shape, self.dtype, device))
+    }
+
+    /// `reorder()`, kept for as long as these elements live, if it is the first order asked for.
+    pub fn reordered(&self, order: u64, reorder: impl FnOnce() -> Result<Array>) -> Result<Array> {
+        if let Some((_, array)) = self.storage.reordered.get().filter(|(id, _)| *id == order) {
+            return Ok(array.clone());
+        }
+        let array = reorder()?;
+        let _ = self.storage.reordered.set((order, array.clone()));
+        Ok(array)
+    }
+
+    pub fn reordered_bytes(&self) -> usize {
+        self.storage.reordered.get().map_or(0, |(_, array)| array.len() * array.dtype.size())
+    }
+}

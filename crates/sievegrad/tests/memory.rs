@@ -1,0 +1,107 @@
+//! What computations allocate. Each test holds a lock, because the counts are for the process.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use sievegrad::{DType, Result, Tensor, coo, grad};
+
+static LIVE: AtomicUsize = AtomicUsize::new(0);
+static PEAK: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+// SAFETY: it forwards to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        PEAK.fetch_max(LIVE.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        LIVE.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// The most bytes that `work` holds at once, on a small stack. It must leave next to none behind.
+fn peak_bytes(work: fn() -> Result<()>) -> usize {
+    static ALONE: Mutex<()> = Mutex::new(());
+    let _alone = ALONE.lock();
+    let before = LIVE.load(Relaxed);
+    PEAK.store(before, Relaxed);
+    std::thread::Builder::new().stack_size(512 << 10).spawn(work).unwrap().join().unwrap().unwrap();
+    sievegrad::release_recycled_memory();
+    let left = LIVE.load(Relaxed).saturating_sub(before);
+    assert!(left < 200_000, "{left} bytes leaked");
+    PEAK.load(Relaxed) - before
+}
+
+#[test]
+fn a_chain_of_a_million_ops_neither_overflows_the_stack_nor_leaks() {
+    let peak = peak_bytes(|| {
+        let (x, one) =
+            (Tensor::scalar(3.0)?.requires_grad_()?, Tensor::scalar(1.0)?.requires_grad_()?);
+        let mut y = x.clone();
+        // These rules save their inputs and their output, the two ways to own a chain or a cycle.
+        for _ in 0..500_000 {
+            y = y.mul(&one)?.relu()?;
+        }
+        y.backward()?;
+        assert_eq!(x.grad().unwrap().item::<f64>()?, 1.0);
+        assert_eq!(one.grad().unwrap().item::<f64>()?, 1_500_000.0);
+        Ok(())
+    });
+    assert!(peak < 1 << 30);
+}
+
+#[test]
+fn no_derivative_of_a_sparse_product_goes_dense() {
+    let peak = peak_bytes(|| {
+        let values = Tensor::new(&[2.0f32, 3.0], [2])?;
+        let a = coo(&[0, 199_999], &[1, 0], &values, [200_000, 200_000])?.requires_grad_()?;
+        let y = a.matmul(&Tensor::ones([200_000, 2], DType::F32)?)?;
+        y.sum(None)?.backward()?;
+        assert_eq!(a.grad().unwrap().values().to_vec::<f32>()?, [2.0, 2.0]);
+        let slope = grad(&[&y.mul(&y)?.sum(None)?], &[&a], None, true)?.remove(0).unwrap();
+        let curvature = grad(&[&slope.sum(None)?], &[&a], None, false)?.remove(0).unwrap();
+        assert_eq!(curvature.values().to_vec::<f32>()?, [4.0, 4.0]);
+        Ok(())
+    });
+    assert!(peak < 25 << 20, "{peak}");
+}
+
+#[test]
+fn coo_costs_its_entries_however_large_its_shape_and_long_its_history() {
+    let peak = peak_bytes(|| {
+        let (last, size) = (u32::MAX - 1, u32::MAX as usize);
+        let first = coo(&[last, 0], &[5, last], &Tensor::new(&[1.0, 2.0], [2])?, [size, size])?;
+        let mut a = first.clone();
+        for _ in 0..10_001 {
+            a = a.t()?;
+        }
+        assert_eq!(a.pattern().coordinates()?, [[5, last], [last, 0]]);
+        assert_eq!(a.mul(2)?.sum(None)?.item::<f64>()?, 6.0);
+        Ok(())
+    });
+    assert!(peak < 200_000, "{peak}");
+}
+
+#[test]
+fn a_constant_matrix_costs_no_sddmm_and_saves_no_operand() {
+    let peak = peak_bytes(|| {
+        let a = coo(&[0], &[0], &Tensor::new(&[1.0f32], [1])?, [50_000, 50_000])?.to_csr()?;
+        let x = Tensor::ones([50_000, 5], DType::F32)?.requires_grad_()?;
+        let mut y = x.clone();
+        for _ in 0..100 {
+            y = a.matmul(&y)?.add(1)?;
+        }
+        y.sum(None)?.backward()
+    });
+    assert!(peak < 10 << 20, "{peak}");
+}
