@@ -1,0 +1,79 @@
+"""Runs suites, one process per contender, and prints ours beside the peers."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+from typing import Any
+
+from .inputs import DATA
+from .suites import SUITES
+
+OURS = "ours"
+PEERS = {
+    "cpu": ["mkl", "torch", "sparsegradutils", "scipy", "graphblas", "dense", "pyg"],
+    "cuda": ["cusparse", "torch", "dense"],
+}
+
+Timings = dict[int, dict[str, Any]]
+
+
+def fastest_by_case(contender: str, suite: str, device: str) -> Timings:
+    # OPENBLAS_* variables can pin NumPy to slower kernels than the CPU has.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+    command = [sys.executable, "-m", "benchmarks.worker", contender, suite, device]
+    done = subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode:
+        raise SystemExit(f"{contender} failed on {suite}")
+    timings = sorted(map(json.loads, done.stdout.splitlines()), key=lambda t: -t["seconds"])
+    return {timing["case"]: timing for timing in timings}
+
+
+def milliseconds(timing: dict[str, Any] | None, key: str = "seconds") -> str:
+    return f"{timing[key] * 1e3:.4g}" if timing else "-"
+
+
+def print_table(rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for name, *cells in rows:
+        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
+
+
+def report(suite: str, ours: Timings, peers: dict[str, Timings]) -> None:
+    rows = [["case", "width", OURS, "first", "plan KB", *peers, "ratio", "fastest peer"]]
+    ratios = []
+    for index, timing in sorted(ours.items()):
+        case = SUITES[suite].cases[index]
+        rivals = [timings.get(index) for timings in peers.values()]
+        best = min(filter(None, rivals), key=lambda rival: rival["seconds"])
+        ratios.append(best["seconds"] / timing["seconds"])
+        plan = "-" if timing["plan_bytes"] is None else f"{timing['plan_bytes'] / 1e3:.0f}"
+        own = [milliseconds(timing), milliseconds(timing, "first_seconds"), plan]
+        versus = [*map(milliseconds, rivals), f"{ratios[-1]:.2f}x", best["variant"]]
+        rows.append([case.name, str(case.width), *own, *versus])
+    print_table(rows)
+    mean = statistics.geometric_mean(ratios)
+    print(f"{suite}: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
+    parser.add_argument("--device", choices=PEERS, default="cpu")
+    parser.add_argument("--peers", nargs="+", help="only these peers")
+    args = parser.parse_args()
+    if unknown := set(args.suites) - set(SUITES):
+        parser.error(f"no such suite: {', '.join(unknown)}")
+    for suite in args.suites or SUITES:
+        print(f"\n{suite} on {args.device}, ms per call", flush=True)
+        if missing := {case.name for case in SUITES[suite].cases if not case.present}:
+            print(f"skipped, not in {DATA}: {', '.join(sorted(missing))}")
+        if ours := fastest_by_case(OURS, suite, args.device):
+            names = args.peers or PEERS[args.device]
+            peers = {name: fastest_by_case(name, suite, args.device) for name in names}
+            report(suite, ours, {name: timings for name, timings in peers.items() if timings})
+
+
+main()

@@ -1,0 +1,67 @@
+"""torch.sparse on CSR with 32-bit indices."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..inputs import Array, Case
+from ..variant import Variant
+
+Product = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+
+
+def operands(case: Case, device: str) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    arrays = case.a.indptr, case.a.indices, case.a.data, case.x, case.g
+    offsets, columns, values, x, g = (torch.from_numpy(array).to(device) for array in arrays)
+    return torch.sparse_csr_tensor(offsets, columns, values, case.a.shape), x, g
+
+
+def to_arrays(result: Any) -> list[Array]:
+    tensors = result if isinstance(result, tuple) else (result,)
+    return [
+        (t if t.layout == torch.strided else t.values()).detach().cpu().numpy() for t in tensors
+    ]
+
+
+def variant(
+    name: str, call: Callable[[], Any], device: str, results: Callable[..., Any] = to_arrays
+) -> Variant:
+    return Variant(name, call, results, torch.get_device_module(device).synchronize)
+
+
+def _products(device: str) -> dict[str, Product]:
+    products: dict[str, Product] = {"torch sparse.mm": torch.sparse.mm}
+    if device == "cpu":
+        products["torch sparse.mm, sum"] = lambda a, x: torch.sparse.mm(a, x, "sum")
+    return products
+
+
+def spmm(case: Case, device: str) -> Iterator[Variant]:
+    a, x, _ = operands(case, device)
+    for name, product in _products(device).items():
+        yield variant(name, partial(product, a, x), device)
+
+
+def spmv(case: Case, device: str) -> Iterator[Variant]:
+    a, x, _ = operands(case, device)
+    yield variant("torch mv", partial(torch.mv, a, x[:, 0]), device)
+
+
+def sddmm(case: Case, device: str) -> Iterator[Variant]:
+    a, x, g = operands(case, device)
+    call = partial(torch.sparse.sampled_addmm, a, g, x.T, beta=0.0)
+    yield variant("torch sampled_addmm", call, device)
+
+
+def with_gradients(product: Product, a: torch.Tensor, x: torch.Tensor, g: torch.Tensor) -> Any:
+    y = product(a, x)
+    return y, *torch.autograd.grad(y, (a, x), g)
+
+
+def backward(case: Case, device: str) -> Iterator[Variant]:
+    a, x, g = operands(case, device)
+    a.requires_grad_(), x.requires_grad_()
+    for name, product in _products(device).items():
+        yield variant(name, partial(with_gradients, product, a, x, g), device)

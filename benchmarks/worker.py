@@ -1,0 +1,86 @@
+"""Times one contender on one suite, in a process of its own, and prints a JSON line per case."""
+
+import importlib
+import json
+import statistics
+import sys
+import time
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .inputs import Array
+from .suites import SUITES, expected
+from .variant import Variant
+
+SECONDS_PER_VARIANT = 0.25
+# Calls are timed in batches this long, so that neither the clock nor a device wait counts.
+BATCH_SECONDS = 0.005
+TRAINING_CHECK_EPOCHS = 30
+
+
+def seconds_per_call(variant: Variant, calls: int) -> float:
+    call = variant.call
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    variant.wait()
+    return (time.perf_counter() - start) / calls
+
+
+def median_seconds(variant: Variant) -> float:
+    calls = 1
+    while min(seconds_per_call(variant, calls) for _ in range(2)) * calls < BATCH_SECONDS:
+        calls *= 2
+    samples: list[float] = []
+    while len(samples) < 5 or sum(samples) * calls < SECONDS_PER_VARIANT:
+        samples.append(seconds_per_call(variant, calls))
+    return statistics.median(samples)
+
+
+def verify(variant: Variant, first: Any, wanted: list[Array] | None) -> None:
+    got = variant.results(first)
+    if wanted is None:
+        losses = [variant.call() for _ in range(TRAINING_CHECK_EPOCHS)]
+        if not variant.results(losses[-1])[0] < got[0]:
+            raise SystemExit(f"{variant.name}: the loss did not fall")
+        return
+    for ours, right in zip(got, wanted, strict=True):
+        error = np.linalg.norm(ours.ravel() - right.ravel()) / np.linalg.norm(right)
+        if not error < 1e-4:
+            raise SystemExit(f"{variant.name}: wrong result, relative error {error:.1e}")
+
+
+def main(contender: str, suite_name: str, device: str) -> None:
+    warnings.simplefilter("ignore")
+    suite = SUITES[suite_name]
+    module = importlib.import_module(f".contenders.{contender}", __package__)
+    variants_of = getattr(module, suite.operation, None)
+    if variants_of is None:
+        return
+    for index, case in enumerate(suite.cases):
+        if not case.present:
+            continue
+        case = replace(case)  # a copy, so that its operands are freed after this turn
+        wanted = None if suite.operation == "gcn" else expected(suite.operation, case)
+        for variant in variants_of(case, device):
+            start = time.perf_counter()
+            first = variant.call()
+            variant.wait()
+            first_seconds = time.perf_counter() - start
+            verify(variant, first, wanted)
+            del first
+            timing = {
+                "case": index,
+                "variant": variant.name,
+                "seconds": median_seconds(variant),
+                "first_seconds": first_seconds,
+                "plan_bytes": variant.plan_bytes() if variant.plan_bytes else None,
+            }
+            print(json.dumps(timing), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,29 @@
+//! Library errors as Python's built-in exceptions.
+
+use pyo3::exceptions::{PyMemoryError, PyOSError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use sievegrad::Error;
+
+pyo3::import_exception!(sievegrad._errors, OutOfRangeError);
+
+pub fn raise(error: Error) -> PyErr {
+    let message = error.to_string();
+    match error {
+        Error::DType(_) => PyTypeError::new_err(message),
+        Error::Index(_) => OutOfRangeError::new_err(message),
+        Error::OutOfMemory(_) => PyMemoryError::new_err(message),
+        Error::Io { cause, .. } if cause.raw_os_error().is_some() => {
+            std::io::Error::new(cause.kind(), message).into()
+        }
+        Error::Io { .. } => PyOSError::new_err(message),
+        _ => PyValueError::new_err(message),
+    }
+}
+
+/// Runs `work` with the GIL released.
+pub fn released<T: Send>(
+    py: Python,
+    work: impl FnOnce() -> sievegrad::Result<T> + Send,
+) -> PyResult<T> {
+    py.detach(work).map_err(raise)
+}
