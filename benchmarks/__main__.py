@@ -58,15 +58,30 @@ def report(suite: str, ours: Timings, peers: dict[str, Timings]) -> None:
     print(f"{suite}: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x", flush=True)
 
 
+def report_rust() -> None:
+    """The Rust API beside the Rust peers, which time themselves."""
+    print("\nspmm-rust on cpu, ms per call", flush=True)
+    cases = [case for case in SUITES["spmm-graphs"].cases if case.present and case.width == 64]
+    if not cases:
+        print(f"skipped, not in {DATA}")
+        return
+    command = ["cargo", "run", "--quiet", "--release", "--package", "sievegrad-bench", "--"]
+    subprocess.run([*command, *(f"{case.name}={case.path}" for case in cases)], check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
+    known = [*SUITES, "spmm-rust"]
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(known))
     parser.add_argument("--device", choices=PEERS, default="cpu")
     parser.add_argument("--peers", nargs="+", help="only these peers")
     args = parser.parse_args()
-    if unknown := set(args.suites) - set(SUITES):
+    if unknown := set(args.suites) - set(known):
         parser.error(f"no such suite: {', '.join(unknown)}")
-    for suite in args.suites or SUITES:
+    for suite in args.suites or (known if args.device == "cpu" else SUITES):
+        if suite not in SUITES:
+            report_rust()
+            continue
         print(f"\n{suite} on {args.device}, ms per call", flush=True)
         if missing := {case.name for case in SUITES[suite].cases if not case.present}:
             print(f"skipped, not in {DATA}: {', '.join(sorted(missing))}")

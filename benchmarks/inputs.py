@@ -21,7 +21,8 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
     """An uninitialized array on a 64-byte boundary, which every contender likes."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     raw = np.empty(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def _generate(kind: str) -> Any:

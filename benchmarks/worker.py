@@ -18,6 +18,7 @@ from .variant import Variant
 SECONDS_PER_VARIANT = 0.25
 # Calls are timed in batches this long, so that neither the clock nor a device wait counts.
 BATCH_SECONDS = 0.005
+WARM_UP_CALLS = 5
 TRAINING_CHECK_EPOCHS = 30
 
 
@@ -32,6 +33,7 @@ def seconds_per_call(variant: Variant, calls: int) -> float:
 
 def median_seconds(variant: Variant) -> float:
     calls = 1
+    seconds_per_call(variant, WARM_UP_CALLS)
     while min(seconds_per_call(variant, calls) for _ in range(2)) * calls < BATCH_SECONDS:
         calls *= 2
     samples: list[float] = []
@@ -72,10 +74,14 @@ def main(contender: str, suite_name: str, device: str) -> None:
             first_seconds = time.perf_counter() - start
             verify(variant, first, wanted)
             del first
+            # Plans are built after a few calls, and must give the right result too.
+            seconds = median_seconds(variant)
+            if wanted is not None:
+                verify(variant, variant.call(), wanted)
             timing = {
                 "case": index,
                 "variant": variant.name,
-                "seconds": median_seconds(variant),
+                "seconds": seconds,
                 "first_seconds": first_seconds,
                 "plan_bytes": variant.plan_bytes() if variant.plan_bytes else None,
             }

@@ -22,7 +22,8 @@ def _variant(a: sg.SparseTensor, call: Callable[[], Any]) -> Variant:
 
 
 def _operands(case: Case, device: str) -> tuple[sg.SparseTensor, sg.Tensor, sg.Tensor]:
-    return sg.from_scipy(case.a).to(device), *(sg.tensor(d).to(device) for d in (case.x, case.g))
+    x, g = sg.tensor(case.x, device=device), sg.tensor(case.g, device=device)
+    return sg.from_scipy(case.a).to(device), x, g
 
 
 def spmm(case: Case, device: str) -> Iterator[Variant]:

@@ -41,8 +41,9 @@ def _supported(data: object, dtype: DTypeLike | None = None) -> NDArray[Any]:
             f"dtype {target} is not supported; pass one of {', '.join(_NAMES.values())}"
         )
     if target.kind == "i" and array.size and not np.can_cast(array.dtype, target):
+        limits = np.iinfo(target.name)
         for extreme in array.min().item(), array.max().item():
-            if not np.iinfo(target).min <= extreme <= np.iinfo(target).max:
+            if not limits.min <= extreme <= limits.max:
                 raise ValueError(f"{extreme} does not fit in {target}")
     return array.astype(target, copy=False)
 
@@ -87,7 +88,7 @@ def _build(
     if any(array.ndim != 1 for array in indices):
         raise ValueError(f"{layout}: indices must be one-dimensional")
     common = np.result_type(*indices)
-    first, second = (np.require(array, common, "CA") for array in indices)
+    first, second = (np.require(array, common, ["C", "A"]) for array in indices)
     return build_sparse(layout, (first, second), values, shape)
 
 

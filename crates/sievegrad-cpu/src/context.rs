@@ -105,6 +105,11 @@ impl<'a, T> Destination<'a, T> {
         Self { start: out.as_mut_ptr(), borrow: PhantomData }
     }
 
+    /// The same slice, from element `count` on.
+    pub fn skip(&self, count: usize) -> Self {
+        Self { start: self.at(count), borrow: PhantomData }
+    }
+
     #[inline(always)]
     pub fn at(&self, index: usize) -> *mut T {
         self.start.wrapping_add(index)

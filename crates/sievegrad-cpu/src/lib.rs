@@ -27,5 +27,5 @@ pub use dense::{
 pub use memory::{OutOfMemory, zeroed_vec};
 pub use scalar::{Flag, Number, Real, Scalar};
 pub use simd::Isa;
-pub use sparse::{Arrangement, Structure, StructureError, sddmm, spmm};
+pub use sparse::{Arrangement, PackedValues, Structure, StructureError, sddmm, spmm, spmv};
 pub use threads::{Executor, Pool, num_threads, set_executor, set_num_threads};

@@ -1,6 +1,6 @@
 //! `sievegrad.Tensor`
 
-use numpy::{PyArray1, PyArrayMethods, PyReadonlyArray1};
+use numpy::{PyArrayDyn, PyArrayMethods, PyReadonlyArray1};
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pyclass::CompareOp;
@@ -69,9 +69,12 @@ impl Tensor {
         py: Python<'py>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let value = self.value();
-        Ok(PyArray1::from_vec(py, released(py, || value.to_vec::<T>())?)
-            .reshape(value.shape())?
-            .into_any())
+        // NumPy allocates, so that its limits on rank and memory raise its own errors.
+        let array = py.import("numpy")?.call_method1("zeros", (value.shape(), T::DTYPE.name()))?;
+        let mut writable = array.cast::<PyArrayDyn<T>>()?.readwrite();
+        let elements = writable.as_slice_mut()?;
+        released(py, || value.copy_to(elements))?;
+        Ok(array)
     }
 }
 

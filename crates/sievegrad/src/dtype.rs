@@ -129,6 +129,7 @@ macro_rules! elements {
         impl sealed::Stored for $T {
             type As = $As;
 
+            #[inline]
             fn from_stored(stored: $As) -> $T {
                 $from_stored(stored)
             }

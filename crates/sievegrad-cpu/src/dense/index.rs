@@ -11,19 +11,17 @@ pub trait Position: Copy + Sync {
     fn get(self) -> usize;
 }
 
-impl Position for u32 {
-    #[inline(always)]
-    fn get(self) -> usize {
-        self as usize
-    }
+macro_rules! positions {
+    ($($T:ty),*) => {$(
+        impl Position for $T {
+            #[inline(always)]
+            fn get(self) -> usize {
+                self as usize
+            }
+        }
+    )*};
 }
-
-impl Position for usize {
-    #[inline(always)]
-    fn get(self) -> usize {
-        self
-    }
-}
+positions!(u16, u32, usize);
 
 /// Row `i` of `out` is row `rows[i]` of `source`. Panics if there is no such row.
 pub fn gather<T: Scalar, P: Position>(

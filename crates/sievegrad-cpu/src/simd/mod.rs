@@ -17,19 +17,23 @@ pub struct Isa(Level);
 
 /// Evaluates `$body` with `$simd` as the token of `$isa`. Unlike `fearless_simd::dispatch!`, this
 /// compiles no SSE4.2 copy, and leaves it to `$body` where to enter `vectorize`.
+#[cfg(target_arch = "x86_64")]
 macro_rules! with_simd {
     ($isa:expr, $simd:ident => $body:expr) => {
-        std::cfg_select! {
-            target_arch = "x86_64" => { match $isa.level() {
-                fearless_simd::Level::Avx512($simd) => $body,
-                fearless_simd::Level::Avx2($simd) => $body,
-                level => {
-                    let $simd = level.as_sse2().expect("x86-64 has SSE2");
-                    $body
-                }
-            } }
-            _ => { fearless_simd::dispatch!($isa.level(), $simd => $body) }
+        match $isa.level() {
+            fearless_simd::Level::Avx512($simd) => $body,
+            fearless_simd::Level::Avx2($simd) => $body,
+            level => {
+                let $simd = level.as_sse2().expect("x86-64 has SSE2");
+                $body
+            }
         }
+    };
+}
+#[cfg(not(target_arch = "x86_64"))]
+macro_rules! with_simd {
+    ($isa:expr, $simd:ident => $body:expr) => {
+        fearless_simd::dispatch!($isa.level(), $simd => $body)
     };
 }
 pub(crate) use with_simd;
@@ -38,16 +42,14 @@ impl Isa {
     /// Every instruction set that kernels can use on this CPU, best first.
     pub fn available() -> Vec<Isa> {
         let best = Level::new();
-        let levels = std::cfg_select! {
-            target_arch = "x86_64" => {
-                [
-                    best.as_avx512().map(Level::Avx512),
-                    best.as_avx2().map(Level::Avx2),
-                    best.as_sse2().map(Level::Sse2),
-                ]
-            }
-            _ => { [Some(best)] }
-        };
+        #[cfg(target_arch = "x86_64")]
+        let levels = [
+            best.as_avx512().map(Level::Avx512),
+            best.as_avx2().map(Level::Avx2),
+            best.as_sse2().map(Level::Sse2),
+        ];
+        #[cfg(not(target_arch = "x86_64"))]
+        let levels = [Some(best)];
         levels.into_iter().flatten().map(Isa).collect()
     }
 
@@ -73,6 +75,14 @@ impl Isa {
             _ if cfg!(target_arch = "aarch64") => "neon",
             _ => "generic",
         }
+    }
+
+    /// The widest row that is one strip, and so stays in registers.
+    pub(crate) fn strip_bytes(self) -> usize {
+        fn of<S: Simd>(_: S) -> usize {
+            strip::MOST_VECTORS * vector::register_bytes::<S>()
+        }
+        with_simd!(self, simd => of(simd))
     }
 
     #[inline(always)]

@@ -12,7 +12,7 @@ use super::vector::{Single, register_bytes};
 use super::{Isa, Vector, prefetch, with_simd};
 use crate::{Number, Scalar};
 
-const MOST_VECTORS: usize = 8;
+pub(super) const MOST_VECTORS: usize = 8;
 
 /// A kernel over rows of some width, to be compiled for each strip shape.
 pub(crate) trait StripKernel<N: Number> {

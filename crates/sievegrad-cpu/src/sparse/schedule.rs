@@ -1,42 +1,20 @@
-//! Which rows each SpMM task takes, and in what order.
+//! Which rows each task of a product takes, and in what order.
 
 use std::cmp::Reverse;
 use std::ops::Range;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Finishing a row costs about as much as this many entries.
 const ROW_COST: usize = 3;
 
 /// Kernels take up to this many rows side by side, so tasks and windows hold a multiple of it.
-const GROUP: usize = 4;
+const GROUP: usize = 8;
 
-/// Rows are reordered only within windows this small, which keeps their neighbours' cache lines.
-const WINDOW_WORK: usize = 8192;
-
-/// Rows sorted by length within windows (the σ of Kreutzer et al.'s SELL-C-σ). Rows of one length
-/// run side by side to their ends, and their loops stop mispredicting.
-#[derive(Default)]
-pub(super) struct RowOrder {
-    used_before: AtomicBool,
-    rows: OnceLock<Vec<u32>>,
-}
-
-impl RowOrder {
-    /// A permutation of the rows, from the second call on: a structure used once pays nothing.
-    pub fn on_reuse(&self, offsets: &[u32]) -> Option<&[u32]> {
-        let reused = self.built().is_some() || self.used_before.swap(true, Relaxed);
-        reused.then(|| &self.rows.get_or_init(|| sort_within_windows(offsets))[..])
-    }
-
-    pub fn built(&self) -> Option<&Vec<u32>> {
-        self.rows.get()
-    }
-}
-
-fn sort_within_windows(offsets: &[u32]) -> Vec<u32> {
-    let mut order: Vec<u32> = (0..offsets.len() as u32 - 1).collect();
-    let windows = (total_work(offsets) / WINDOW_WORK).clamp(1, order.len().div_ceil(16).max(1));
+/// The rows, longest first within windows of about `window_work` (the σ of Kreutzer et al.'s
+/// SELL-C-σ). Rows of one length run side by side to their ends, and their loops stop
+/// mispredicting; small windows keep their neighbours' cache lines.
+pub(super) fn rows_by_length(offsets: &[u32], window_work: usize) -> Vec<u32> {
+    let mut order: Vec<u32> = (0..(offsets.len() - 1) as u32).collect();
+    let windows = (total_work(offsets) / window_work).clamp(1, order.len().div_ceil(16).max(1));
     for window in 0..windows {
         let length = |row: usize| offsets[row + 1] - offsets[row];
         order[rows_of(offsets, windows, window)].sort_by_key(|&row| Reverse(length(row as usize)));

@@ -7,11 +7,19 @@
 use fearless_simd::Simd;
 
 use super::Structure;
-use crate::context::{assert_shape, lines};
+use super::tiles::{BLOCK, entries_by_tile, entries_within};
+use crate::context::{Destination, assert_shape, lines, share};
 use crate::simd::{StripKernel, Strips, Vector, run_in_strips};
 use crate::{Context, Number, OutOfMemory, Scalar};
 
 const MOST_LANES: usize = 16;
+
+/// Taking entries tile by tile pays for rows this wide, in a matrix this dense.
+const TILED_ROW_BYTES: usize = 512;
+const TILED_ENTRIES_PER_BLOCK: f64 = 2.0;
+
+/// Entries looked up at a time, when they are taken tile by tile.
+const RUN: usize = 256;
 
 /// For each entry `(i, j)`, the dot product of row `i` of `left` with row `j` of `right`.
 pub fn sddmm<T: Scalar>(
@@ -32,12 +40,44 @@ pub fn sddmm<T: Scalar>(
     }
     let entry_rows = structure.entry_rows()?;
     let work = out.len().saturating_mul(1 + lines::<T>(width)) / 3;
-    cx.split(out, MOST_LANES, work, &|start, out| {
-        let rows = &entry_rows[start..][..out.len()];
-        let columns = &structure.columns()[start..][..out.len()];
-        run_in_strips(cx.isa, width, Task { rows, columns, left, right, out });
+    let columns = structure.columns();
+    let Some(order) = tile_order::<T>(structure, width)? else {
+        cx.split(out, MOST_LANES, work, &|start, out| {
+            let (rows, columns) =
+                (&entry_rows[start..][..out.len()], &columns[start..][..out.len()]);
+            run_in_strips(cx.isa, width, Task { rows, columns, left, right, out });
+        });
+        return Ok(());
+    };
+    let (tasks, out) = (cx.tasks_for(work), Destination::new(out));
+    cx.run(tasks, &|task| {
+        let (mut rows, mut picked, mut dots) = ([0; RUN], [0; RUN], [T::zeroed(); RUN]);
+        for entries in order[share(order.len(), tasks, task)].chunks(RUN) {
+            for (at, &entry) in entries.iter().enumerate() {
+                (rows[at], picked[at]) = (entry_rows[entry as usize], columns[entry as usize]);
+            }
+            let (rows, columns, dots) =
+                (&rows[..entries.len()], &picked[..entries.len()], &mut dots[..entries.len()]);
+            run_in_strips(cx.isa, width, Task { rows, columns, left, right, out: dots });
+            for (&entry, &dot) in entries.iter().zip(&*dots) {
+                // SAFETY: the order is a permutation of the entries, and the tasks' shares are disjoint.
+                unsafe { out.at(entry as usize).write(dot) };
+            }
+        }
     });
     Ok(())
+}
+
+/// The entries tile by tile, where rows are wide and reused often enough for that to pay.
+fn tile_order<T>(structure: &Structure, width: usize) -> Result<Option<&Vec<u32>>, OutOfMemory> {
+    let pays = width * size_of::<T>() >= TILED_ROW_BYTES
+        && structure.shape()[1] > 2 * BLOCK
+        && entries_within(structure, BLOCK) >= TILED_ENTRIES_PER_BLOCK;
+    if !pays {
+        return Ok(None);
+    }
+    let offsets = structure.offsets()?;
+    Ok(structure.plans.tile_order.get(|| entries_by_tile(structure, offsets)))
 }
 
 struct Task<'a, T> {
@@ -102,7 +142,7 @@ impl<'a, T: Scalar, S: Simd, V: Vector<S, Lane = T::Wide>, const VECTORS: usize>
     /// One dot product per lane.
     ///
     /// # Safety
-    /// `rows` and `columns` must be ascending rows of `left`, and rows of `right`.
+    /// `rows` and `columns` must be rows of `left`, and rows of `right`.
     #[inline(always)]
     unsafe fn batch(&self, rows: &[u32], columns: &[u32]) -> V {
         let width = self.strips.width;
@@ -115,14 +155,14 @@ impl<'a, T: Scalar, S: Simd, V: Vector<S, Lane = T::Wide>, const VECTORS: usize>
             if 2 * VECTORS > 8 && width > VECTORS * V::LANES {
                 for first in (0..V::LANES).step_by(4) {
                     let lanes = [0, 1, 2, 3].map(|lane| (first + lane).min(V::LANES - 1));
-                    let dots = if rows[lanes[0]] == rows[lanes[3]] {
+                    let dots = if all_equal(&lanes.map(|lane| rows[lane])) {
                         self.wide_dots([left(first); 4], lanes.map(right))
                     } else {
                         self.wide_dots(lanes.map(left), lanes.map(right))
                     };
                     sums[first..first + 4].copy_from_slice(&dots);
                 }
-            } else if rows[0] == rows[V::LANES - 1] {
+            } else if all_equal(rows) {
                 let row = self.strips.load(left(0));
                 for (lane, sum) in sums[..V::LANES].iter_mut().enumerate() {
                     *sum = self.dot(row, self.strips.load(right(lane)));
@@ -178,4 +218,9 @@ impl<'a, T: Scalar, S: Simd, V: Vector<S, Lane = T::Wide>, const VECTORS: usize>
         }
         sums
     }
+}
+
+#[inline(always)]
+fn all_equal(rows: &[u32]) -> bool {
+    rows.iter().fold(0, |differences, row| differences | (row ^ rows[0])) == 0
 }

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::schedule::RowOrder;
+use super::plan::Plans;
 use super::sort::{self, Arrangement};
 use crate::{Context, OutOfMemory, zeroed_vec};
 
@@ -27,7 +27,7 @@ pub struct Structure {
     columns: Vec<u32>,
     offsets: OnceLock<Vec<u32>>,
     entry_rows: OnceLock<Vec<u32>>,
-    pub(super) row_order: RowOrder,
+    pub(super) plans: Plans,
 }
 
 /// How a valid structure's rows are given.
@@ -80,7 +80,8 @@ impl Structure {
             return Err(StructureError::Invalid(format!("indptr falls at position {}", at + 1)));
         }
         let mut rows = offsets.windows(2).map(|row| &columns[row[0] as usize..row[1] as usize]);
-        if rows.all(|row| row.is_sorted_by(|earlier, later| earlier < later)) {
+        // A fold with no early exit vectorizes.
+        if rows.all(|row| row.windows(2).fold(true, |rises, pair| rises & (pair[0] < pair[1]))) {
             let structure = Self::trusted(shape, Rows::Offsets(offsets), columns);
             return Ok((structure, Arrangement::Unchanged));
         }
@@ -92,7 +93,7 @@ impl Structure {
             Rows::Offsets(offsets) => (offsets.into(), OnceLock::new()),
             Rows::PerEntry(entry_rows) => (OnceLock::new(), entry_rows.into()),
         };
-        Self { rows, cols, columns, offsets, entry_rows, row_order: RowOrder::default() }
+        Self { rows, cols, columns, offsets, entry_rows, plans: Plans::default() }
     }
 
     /// The transpose, and for each of its entries the number of that entry here.
@@ -139,8 +140,11 @@ impl Structure {
 
     /// The bytes held now: indices, and whatever has been derived from them.
     pub fn bytes_held(&self) -> usize {
-        let derived = [self.offsets.get(), self.entry_rows.get(), self.row_order.built()];
-        size_of::<u32>() * derived.into_iter().flatten().fold(self.nnz(), |n, v| n + v.len())
+        let lists = [Some(&self.columns), self.offsets.get(), self.entry_rows.get()];
+        lists
+            .into_iter()
+            .flatten()
+            .fold(self.plans.bytes(), |sum, list| sum + size_of_val(&list[..]))
     }
 }
 

@@ -1,6 +1,9 @@
-use sievegrad_cpu::{Arrangement, Pool, Structure, sddmm, spmm};
+use sievegrad_cpu::{Arrangement, PackedValues, Pool, Structure, sddmm, spmm, spmv};
 
 use super::*;
+
+/// Enough calls for the first to go without a plan and the last to have every one.
+const CALLS: usize = 6;
 
 fn structure(shape: [usize; 2], length: impl Fn(usize) -> usize) -> Structure {
     let rows: Vec<u32> = (0..shape[0]).flat_map(|row| vec![row as u32; length(row)]).collect();
@@ -20,6 +23,11 @@ fn pruned() -> Structure {
     structure([203, 700], |row| if row % 50 == 7 { 0 } else { 150 + row })
 }
 
+/// Even rows, whose columns are too far apart for 16-bit offsets.
+fn far_apart() -> Structure {
+    structure([9001, 200_000], |row| row % 5)
+}
+
 fn check_products<T: Scalar>(structure: &Structure, width: usize) {
     let ([rows, cols], nnz) = (structure.shape(), structure.nnz());
     let (values, x, g) = (integers(nnz, 1), integers(cols * width, 2), integers(rows * width, 3));
@@ -33,14 +41,30 @@ fn check_products<T: Scalar>(structure: &Structure, width: usize) {
         }
     }
     let [values, x, g] = [values, x, g].map(|integers| stored::<T>(&integers));
+    let packed = PackedValues::default();
     in_every_context(|cx| {
-        let mut out = poisoned(rows * width);
-        spmm(cx, structure, &values, &x, width, &mut out).unwrap();
-        assert_exact(&out, &product, ("spmm", width, cx.isa));
-        let mut out = poisoned(nnz);
-        sddmm(cx, structure, &g, &x, width, &mut out).unwrap();
-        assert_exact(&out, &dots, ("sddmm", width, cx.isa));
+        for _ in 0..CALLS / 2 {
+            let mut out = poisoned(rows * width);
+            multiply(cx, structure, (&values, &packed), &x, &mut out);
+            assert_exact(&out, &product, ("spmm", width, cx.isa));
+            let mut out = poisoned(nnz);
+            sddmm(cx, structure, &g, &x, width, &mut out).unwrap();
+            assert_exact(&out, &dots, ("sddmm", width, cx.isa));
+        }
     });
+}
+
+fn multiply<T: Scalar>(
+    cx: &Context,
+    structure: &Structure,
+    values: (&[T], &PackedValues),
+    x: &[T],
+    out: &mut [T],
+) {
+    match x.len() / structure.shape()[1] {
+        1 => spmv(cx, structure, values, x, out).unwrap(),
+        width => spmm(cx, structure, values.0, x, width, out).unwrap(),
+    }
 }
 
 #[test]
@@ -55,12 +79,32 @@ fn products_are_exact_at_every_width() {
 
 #[test]
 fn products_are_exact_when_split_into_tasks() {
-    for structure in [power_law(), pruned()] {
-        for width in [1, 7, 16, 64, 100, 256, 300] {
-            check_products::<f32>(&structure, width);
-            check_products::<f64>(&structure, width);
+    for make in [power_law, pruned] {
+        for width in [1, 7, 16, 33, 64, 65, 100, 256, 300] {
+            check_products::<f32>(&make(), width);
+            check_products::<f64>(&make(), width);
         }
     }
+    check_products::<f64>(&far_apart(), 1);
+    check_products::<i32>(&far_apart(), 1);
+}
+
+#[test]
+fn packed_values_are_built_on_reuse_and_never_used_for_another_structure() {
+    let (cx, packed) = (Context::default(), PackedValues::default());
+    let shifted = |shift: u32| {
+        let columns = (0..64).map(|row| (row + shift) % 64).collect();
+        Structure::from_coordinates(&cx, [64, 64], (0..64).collect(), columns).unwrap().0
+    };
+    let (first, second, ramp) = (shifted(0), shifted(1), (0..64).collect::<Vec<i64>>());
+    let mut out = poisoned(64);
+    for call in 0..CALLS {
+        assert!(call > 1 || packed.bytes() == 0);
+        spmv(&cx, &first, (&ramp, &packed), &ramp, &mut out).unwrap();
+    }
+    assert_eq!((packed.bytes(), out[5]), (512, 25));
+    spmv(&cx, &second, (&ramp, &packed), &ramp, &mut out).unwrap();
+    assert_eq!(out[5], 30);
 }
 
 #[test]
@@ -79,22 +123,19 @@ fn no_plan_or_thread_count_changes_a_bit() {
     for isa in Isa::available() {
         for make in [power_law, pruned] {
             for width in [1, 3, 16, 24, 100, 256] {
-                let structure = make();
+                let (structure, packed) = (make(), PackedValues::default());
                 let ([rows, cols], nnz) = (structure.shape(), structure.nnz());
                 let (values, x, g) =
                     (fractions(nnz, 1), fractions(cols * width, 2), fractions(rows * width, 3));
                 let on = |threads| {
                     let cx = Context { executor: &Pool::new(threads), isa };
                     let (mut product, mut dots) = (poisoned(rows * width), poisoned(nnz));
-                    spmm(&cx, &structure, &values, &x, width, &mut product).unwrap();
+                    multiply(&cx, &structure, (&values, &packed), &x, &mut product);
                     sddmm(&cx, &structure, &g, &x, width, &mut dots).unwrap();
                     product.iter().chain(&dots).map(|x| x.to_bits()).collect::<Vec<_>>()
                 };
                 let first_call = on(1);
-                assert!(
-                    [1, 2, 5].into_iter().all(|threads| on(threads) == first_call),
-                    "{isa:?} {width}"
-                );
+                assert!((1..=CALLS).all(|threads| on(threads) == first_call), "{isa:?} {width}");
             }
         }
     }
@@ -110,9 +151,10 @@ fn a_nan_reaches_only_the_rows_that_store_its_column() {
         for width in [1, 7, 20, 150] {
             let mut x = vec![1.0f32; cols * width];
             x[width - 1] = f32::NAN;
+            let (zeros, packed) = (vec![0.0; columns.len()], PackedValues::default());
             in_every_context(|cx| {
                 let mut out = poisoned(rows * width);
-                spmm(cx, &structure, &vec![0.0; columns.len()], &x, width, &mut out).unwrap();
+                (0..CALLS).for_each(|_| multiply(cx, &structure, (&zeros, &packed), &x, &mut out));
                 for (at, value) in out.iter().enumerate() {
                     assert_eq!(value.is_nan(), at % width == width - 1 && stores_it(at / width));
                 }

@@ -109,7 +109,10 @@ impl Primitives for Cpu {
     fn spmm(&self, layout: &Layout, values: &Array, x: &Array, width: usize) -> Result<Memory> {
         let structure = &layout.structure;
         with_dtype!(numbers x.dtype, T => try_compute::<T>(&[structure.shape()[0], width], |cx, out| {
-            kernels::spmm(cx, structure, values.host(), x.host(), width, out)
+            match width {
+                1 => kernels::spmv(cx, structure, (values.host(), values.packed()), x.host(), out),
+                _ => kernels::spmm(cx, structure, values.host(), x.host(), width, out),
+            }
         }))
     }
 

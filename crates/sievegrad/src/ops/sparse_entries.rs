@@ -3,7 +3,7 @@
 use super::{Axes, Operand};
 use crate::error::ensure;
 use crate::tensor::shape;
-use crate::{DType, Result, SparseTensor, Tensor};
+use crate::{DType, Format, Result, SparseTensor, Tensor};
 
 #[allow(clippy::should_implement_trait)]
 impl SparseTensor {
@@ -54,6 +54,11 @@ impl SparseTensor {
         let values = self.values().to_dtype(self.dtype().promote(DType::I64))?;
         let sums = match reduced[..] {
             [true, true] => values.sum(None)?,
+            // Entries that lie together add up fastest as a product, if its ones cost little.
+            [false, true] if self.format() == Format::Csr && shape[1] <= self.nnz() => {
+                let ones = Tensor::ones([shape[1]], values.dtype())?.to(self.device())?;
+                self.with_values(&values)?.matmul(&ones)?
+            }
             _ => {
                 let kept = axes.clone().keep().result_shape(&shape, &reduced);
                 values.scatter_by(&self.pattern().positions_in(&kept)?)?

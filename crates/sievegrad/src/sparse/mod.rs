@@ -76,7 +76,7 @@ impl SparseTensor {
 
     /// The bytes of cached transposes and plans.
     pub fn plan_nbytes(&self) -> usize {
-        self.pattern.plan_nbytes() + self.values.array.reordered_bytes()
+        self.pattern.plan_nbytes() + self.values.array.cached_bytes()
     }
 
     /// This tensor as a leaf that collects gradients.

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use sievegrad_cpu::{Buffer, Scalar};
+use sievegrad_cpu::{Buffer, PackedValues, Scalar};
 
 use super::shape::{Shape, element_count};
 use crate::backend::{Backend, gpu};
@@ -22,6 +22,7 @@ struct Storage {
     device: Device,
     /// These elements in another order, and the id of that order.
     reordered: OnceLock<(u64, Array)>,
+    packed: PackedValues,
 }
 
 pub(crate) enum Memory {
@@ -44,7 +45,12 @@ impl Memory {
 
 impl Array {
     pub fn new(memory: Memory, shape: &[usize], dtype: DType, device: Device) -> Self {
-        let storage = Arc::new(Storage { memory, device, reordered: OnceLock::new() });
+        let storage = Arc::new(Storage {
+            memory,
+            device,
+            reordered: OnceLock::new(),
+            packed: Default::default(),
+        });
         Self { storage, shape: shape.into(), dtype }
     }
 
@@ -117,7 +123,15 @@ impl Array {
         Ok(array)
     }
 
-    pub fn reordered_bytes(&self) -> usize {
-        self.storage.reordered.get().map_or(0, |(_, array)| array.len() * array.dtype.size())
+    /// Where SpMV keeps its own arrangement of these elements.
+    pub fn packed(&self) -> &PackedValues {
+        &self.storage.packed
+    }
+
+    /// The memory of the copies that are kept with these elements.
+    pub fn cached_bytes(&self) -> usize {
+        let reordered = self.storage.reordered.get().map(|(_, array)| array);
+        self.packed().bytes()
+            + reordered.map_or(0, |copy| copy.len() * copy.dtype.size() + copy.cached_bytes())
     }
 }

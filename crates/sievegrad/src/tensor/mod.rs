@@ -119,12 +119,20 @@ impl Tensor {
 
     /// The elements in row-major order, converted to `T` as by [`to_dtype`](Self::to_dtype).
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        let on_host = self.detach().to(Device::Cpu)?.to_dtype(T::DTYPE)?;
         let mut elements = zeroed_vec(self.size())?;
+        self.copy_to(&mut elements)?;
+        Ok(elements)
+    }
+
+    /// [`to_vec`](Self::to_vec) into memory of your own, which must be as long.
+    pub fn copy_to<T: Element>(&self, elements: &mut [T]) -> Result<()> {
+        let (shape, len) = (self.shape(), elements.len());
+        ensure!(len == self.size(), Shape, "copy_to: shape {shape:?} does not fill {len} elements");
+        let on_host = self.detach().to(Device::Cpu)?.to_dtype(T::DTYPE)?;
         for (element, &stored) in elements.iter_mut().zip(on_host.array.host::<T::As>()) {
             *element = T::from_stored(stored);
         }
-        Ok(elements)
+        Ok(())
     }
 
     /// The only element, converted to `T`.

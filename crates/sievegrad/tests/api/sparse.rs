@@ -90,7 +90,7 @@ fn new_values_never_meet_an_old_cached_transpose() -> Result<()> {
     let a = triplets(&[(0, 1, 1.0), (1, 0, 2.0)], [2, 2]).to_csc()?;
     let other_pattern = triplets(&[(0, 0, 0.0), (1, 1, 0.0)], [2, 2]).to_csc()?;
     let ones = vector(&[1.0, 1.0]);
-    for _ in 0..3 {
+    for _ in 0..8 {
         assert_eq!(elements(&a.matmul(&ones)?), [1.0, 2.0]);
         assert_eq!(elements(&a.mul(10)?.matmul(&ones)?), [10.0, 20.0]);
         assert_eq!(elements(&other_pattern.with_values(a.values())?.matmul(&ones)?), [2.0, 1.0]);

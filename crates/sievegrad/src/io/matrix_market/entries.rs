@@ -2,7 +2,7 @@
 
 use sievegrad_cpu::{Context, Number};
 
-use super::header::{Field, Header, Symmetry, is_blank_or_comment};
+use super::header::{Field, Header, is_blank_or_comment};
 use crate::Result;
 use crate::io::text::{self, TextFile, count_lines, fields, lines, quoted};
 
@@ -113,9 +113,6 @@ impl<V: Value> Entries<V> {
             return Err(miscounted());
         }
         if header.indices > 0 {
-            if header.symmetry == Symmetry::Skew && position[0] == position[1] && value != V::ZERO {
-                return Err("a skew-symmetric matrix has only zeros on its diagonal".into());
-            }
             self.rows.push(position[0]);
             self.cols.push(position[1]);
         }

@@ -1,0 +1,56 @@
+//! Analysis that a structure caches. No plan changes a bit of any result.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::spmv::Slices;
+
+/// A plan costs about as much as a few products, so that many go without.
+const USES_WITHOUT_A_PLAN: u32 = 4;
+
+/// Something that is built only once it is wanted again and again.
+pub(super) struct OnReuse<T> {
+    uses: AtomicU32,
+    plan: OnceLock<T>,
+}
+
+impl<T> Default for OnReuse<T> {
+    fn default() -> Self {
+        Self { uses: AtomicU32::new(0), plan: OnceLock::new() }
+    }
+}
+
+impl<T> OnReuse<T> {
+    pub fn get(&self, build: impl FnOnce() -> T) -> Option<&T> {
+        let reused =
+            self.built().is_some() || self.uses.fetch_add(1, Relaxed) >= USES_WITHOUT_A_PLAN;
+        reused.then(|| self.plan.get_or_init(build))
+    }
+
+    pub fn built(&self) -> Option<&T> {
+        self.plan.get()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Plans {
+    /// See [`rows_by_length`](super::schedule::rows_by_length).
+    pub row_order: OnReuse<Vec<u32>>,
+    /// See [`block_starts`](super::tiles::block_starts).
+    pub block_starts: OnReuse<Vec<u32>>,
+    /// See [`entries_by_tile`](super::tiles::entries_by_tile).
+    pub tile_order: OnReuse<Vec<u32>>,
+    /// `None` within, if the rows are too uneven for them.
+    pub slices: OnceLock<Option<Slices>>,
+}
+
+impl Plans {
+    pub fn bytes(&self) -> usize {
+        let lists = [&self.row_order, &self.block_starts, &self.tile_order];
+        let slices = self.slices.get().and_then(Option::as_ref).map_or(0, Slices::bytes);
+        lists
+            .into_iter()
+            .filter_map(OnReuse::built)
+            .fold(slices, |sum, list| sum + size_of_val(&list[..]))
+    }
+}

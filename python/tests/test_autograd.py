@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+import sievegrad as sg
+from numpy.testing import assert_allclose
+
+
+def matrix():
+    return sg.csr([0, 2, 2, 3], [0, 2, 1], [1.0, 0.0, -2.0], (3, 3))
+
+
+def test_grad_takes_mixed_lists_and_goes_to_second_order():
+    a, x = matrix().requires_grad_(), sg.tensor([1.0, 2.0, 3.0], requires_grad=True)
+    unused = sg.tensor(0.0, requires_grad=True)
+    da, dx, missing = sg.grad([((a @ x) ** 2).sum()], [a, x, unused], create_graph=True)
+    assert (da.values.tolist(), dx.tolist(), missing) == ([2, 6, -16], [2, 16, 0], None)
+    (dda,) = sg.grad([da], [a], [da.with_values([1.0, 0.0, 0.0])])
+    assert dda.values.tolist() == [2, 6, 0]
+    assert a.grad is None
+
+
+def test_a_sparse_result_takes_a_dense_or_sparse_gradient():
+    a = matrix().requires_grad_()
+    (a * 2).T.backward(np.arange(9.0).reshape(3, 3))
+    assert a.grad.values.tolist() == [0, 12, 10]
+    a.grad = None
+    a.to_csc().backward(sg.coo([2, 1], [1, 1], [5.0, 9.0], (3, 3)))
+    assert a.grad.values.tolist() == a.values.grad.tolist() == [0, 0, 5]
+    a.grad = a * 3
+    assert (a.grad.values.tolist(), a.grad.requires_grad) == ([3, 0, -6], False)
+
+
+def test_requires_grad_on_one_sparse_tensor_leaves_its_relatives_alone():
+    a = matrix()
+    b = a.with_values(a.values).requires_grad_()
+    assert (a.requires_grad, b.requires_grad, b.is_leaf, b.T.is_leaf) == (False, True, True, False)
+
+
+def test_gradcheck_passes_fails_and_lets_exceptions_through():
+    x = sg.tensor(np.linspace(0.1, 1, 6).reshape(3, 2))
+    assert sg.gradcheck(lambda a, x: sg.sddmm(a, (a @ x).tanh(), x), [matrix(), x], order=3)
+    with pytest.raises(ValueError, match="finite differences give"):
+        sg.gradcheck(lambda x: x * x.detach(), [x])
+    with pytest.raises(ZeroDivisionError):
+        sg.gradcheck(lambda x: 1 / 0, [x])
+
+
+def test_no_grad_nests_and_decorates():
+    x = sg.tensor(1.0, requires_grad=True)
+    quiet = sg.no_grad()(lambda: x * 2)
+    with sg.no_grad():
+        assert not quiet().requires_grad
+        assert not sg.is_grad_enabled()
+    assert (quiet().requires_grad, (x * 2).requires_grad) == (False, True)
+
+
+def test_in_place_operators_follow_pytorch():
+    w = sg.tensor([1.0, 2.0], requires_grad=True)
+    loss = (w * w).sum()
+    loss += w.sum()
+    loss.backward()
+    with pytest.raises(ValueError, match="only under no_grad"):
+        w -= 1
+    with sg.no_grad():
+        for parameter in [w]:
+            parameter -= 0.1 * parameter.grad
+    assert_allclose(w.numpy(), [0.7, 1.5])
+    assert (w.is_leaf, w.requires_grad) == (True, True)
+
+
+@pytest.mark.parametrize("optimizer", [sg.optim.SGD, sg.optim.Adam, sg.optim.AdamW])
+def test_optimizers_fit_dense_and_sparse_weights(optimizer, rng):
+    x, target = rng.normal(size=(40, 3)), matrix().to_dense().numpy()
+    alone = (matrix() * 0).requires_grad_()
+    dense = sg.nn.Linear(3, 3, dtype="float64", rng=sg.Rng(0))
+    sparse = sg.nn.Linear.sparse(matrix() * 0)
+    steps = optimizer([alone, *dense.parameters(), *sparse.parameters()], lr=0.1)
+    for _ in range(400):
+        steps.zero_grad()
+        outputs = x @ alone.T, dense(x), sparse(x)
+        sum(((y - x @ target.T) ** 2).mean() for y in outputs).backward()
+        steps.step()
+    assert (alone.nnz, sparse.weight.nnz) == (3, 3)
+    for weight in alone.to_dense(), dense.weight, sparse.weight.to_dense():
+        assert_allclose(weight.numpy(), target, atol=0.05)
+
+
+def test_a_step_reaches_the_sparse_tensor_that_shares_the_values():
+    values = sg.tensor([1.0, -2.0], requires_grad=True)
+    a = sg.coo([0, 0], [0, 1], [0.0, 0.0], (1, 2)).with_values(values)
+    steps = sg.optim.Adam([values], lr=0.1)
+    (a @ [3.0, -4.0]).backward()
+    steps.step()
+    assert_allclose(a.values.numpy(), [0.9, -1.9])

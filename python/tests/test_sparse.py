@@ -1,0 +1,108 @@
+"""Sparse tensors against SciPy."""
+
+import pickle
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import sievegrad as sg
+from numpy.testing import assert_allclose, assert_array_equal
+
+formats = pytest.mark.parametrize("layout", ["coo", "csr", "csc"])
+
+
+def random(rng, layout, dtype="float64"):
+    matrix = sp.csr_array(rng.integers(-9, 9, (37, 23)) * (rng.random((37, 23)) < 0.2))
+    matrix.data[0] = 0
+    return matrix.astype(dtype).asformat(layout)
+
+
+@formats
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64", "bool"])
+def test_scipy_round_trip_keeps_format_dtype_order_and_stored_zeros(layout, dtype, rng):
+    matrix = random(rng, layout, dtype)
+    a = sg.from_scipy(matrix)
+    assert (a.format, a.dtype, a.shape, a.nnz) == (layout, dtype, matrix.shape, matrix.nnz)
+    assert_array_equal(a.values.numpy(), matrix.data)
+    for back in a.to_scipy(), pickle.loads(pickle.dumps(a)).to_scipy():
+        assert (back.format, back.nnz) == (layout, matrix.nnz)
+        assert_array_equal(back.toarray(), matrix.toarray(), strict=True)
+
+
+@formats
+@pytest.mark.parametrize("width", [1, 7, 24, 100])
+def test_products_and_their_gradients(layout, width, rng):
+    matrix = random(rng, layout)
+    x, g = rng.normal(size=(23, width)), rng.normal(size=(37, width))
+    a, tx = sg.from_scipy(matrix).requires_grad_(), sg.tensor(x, requires_grad=True)
+    y = a @ tx
+    y.backward(g)
+    sampled = (g @ x.T)[matrix.tocoo().coords]
+    assert_allclose(y.numpy(), matrix @ x, atol=1e-12)
+    assert_allclose(tx.grad.numpy(), matrix.T @ g, atol=1e-12)
+    assert a.grad.format == layout
+    assert_allclose(a.grad.values.numpy(), sampled, atol=1e-12)
+    assert_allclose(sg.sddmm(a, g, x).values.numpy(), sampled, atol=1e-12)
+    assert_allclose((g.T @ a).numpy(), g.T @ matrix, atol=1e-12)
+    assert_allclose((a.T @ g[:, 0]).numpy(), matrix.T @ g[:, 0], atol=1e-12)
+
+
+@formats
+def test_entrywise_ops_give_the_dense_answer(layout, rng):
+    matrix = random(rng, layout)
+    a, dense, scale = sg.from_scipy(matrix), matrix.toarray(), rng.normal(size=(37, 1))
+    for got, want in [
+        (2 * a, 2 * dense),
+        (-abs(a), -abs(dense)),
+        (a * scale, dense * scale),
+        (scale * a, dense * scale),
+        (sg.tensor(dense) * a, dense * dense),
+        (a.map_values(lambda v: v**2), dense**2),
+    ]:
+        assert (got.format, got.nnz) == (layout, a.nnz)
+        assert_allclose(got.to_dense().numpy(), want)
+    assert_allclose(a.sum(0).numpy(), dense.sum(0))
+
+
+def test_unsorted_scipy_input_is_sorted_and_summed_without_being_touched():
+    matrix = sp.csr_array(([1.0, 2.0, 4.0], [2, 0, 2], [0, 3]), shape=(1, 3))
+    a = sg.from_scipy(matrix)
+    assert matrix.indices.tolist() == [2, 0, 2]
+    matrix.data[:], matrix.indices[:] = 0, 1
+    assert (a.pattern.compressed()[1].tolist(), a.values.tolist()) == ([0, 2], [2, 5])
+
+
+def test_indices_may_be_lists_views_or_tensors_of_any_integer_type():
+    edges = np.array([[1, 0], [0, 2]], np.uint16)
+    for rows, cols in [edges, edges.T.copy().T[:, ::1], ([1, 0], sg.tensor([0, 2]))]:
+        assert sg.coo(rows, cols, [5, 7], (2, 3)).to_dense().tolist() == [[0, 0, 7], [5, 0, 0]]
+    assert sg.coo([], [], [], (3, 5)).to_csr().to_scipy().indptr.tolist() == [0, 0, 0, 0]
+
+
+def test_from_dense_compares_in_the_arrays_precision():
+    x = np.array([[0.1, -0.2, 0.0]], np.float32)
+    assert sg.from_dense(x).nnz == 2
+    assert_array_equal(sg.from_dense(x, threshold=0.1).values.numpy(), x[0, 1:2])
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "cause"),
+    [
+        (lambda a: sg.csr([0, 2], [0, 2], [1, 1], (1, 2)), ValueError, r"index 2 .* \[1, 2\]"),
+        (lambda a: sg.coo([-1], [0], [1], (1, 2)), IndexError, "row index -1"),
+        (lambda a: sg.coo([0.5], [0], [1], (1, 2)), TypeError, "must be integers"),
+        (lambda a: sg.coo([0], [0], [1], (-1, 2)), ValueError, "negative size"),
+        (lambda a: sg.coo([0], [0], [1], (2,)), ValueError, "not a matrix"),
+        (lambda a: sg.coo([[0]], [[0]], [1], (2, 2)), ValueError, "one-dimensional"),
+        (lambda a: sg.from_scipy(np.eye(2)), TypeError, "not a SciPy sparse matrix"),
+        (lambda a: sg.from_scipy(sp.eye_array(2, dtype=complex)), TypeError, "complex"),
+        (lambda a: sg.tensor(a.to_scipy()), TypeError, "from_scipy"),
+        (lambda a: a @ np.ones(3), ValueError, "inner dimensions differ"),
+        (lambda a: a.with_values([1, 2]), ValueError, "values of shape"),
+        (lambda a: a.exp(), TypeError, "map_values.*to_dense"),
+        (lambda a: sg.coo([], [], [], (10**7, 10**7)).to_dense(), MemoryError, "out of memory"),
+    ],
+)
+def test_bad_input_is_named(call, error, cause):
+    with pytest.raises(error, match=cause):
+        call(sg.coo([0], [1], [1.0], (2, 2)))
