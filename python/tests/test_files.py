@@ -48,7 +48,7 @@ def test_valid_and_borderline_files_load_rightly_or_are_refused_by_name(data, tm
     for path in files(data, "valid", "spellings", "borderline"):
         if b"complex" in path.read_bytes().splitlines()[0].lower():
             cause = "complex values"
-        elif re.search(r"gt_(int64|float)", path.name):
+        elif re.search(r"gt_(int64|float)|longdouble", path.name):
             cause = "range|not a size|not from 1"
         else:
             expected = TRUE_VALUES.get(path.name) or by_scipy(path, tmp_path)
