@@ -44,9 +44,12 @@ def test_other_python_threads_run_during_a_kernel(product):
 
 @pytest.mark.skipif(not sys.platform.startswith("linux"), reason="counts threads in /proc")
 @pytest.mark.filterwarnings("ignore:.*fork.*")
-def test_a_forked_child_gets_threads_of_its_own(product):
+@pytest.mark.parametrize("busy", [False, True])
+def test_a_forked_child_gets_threads_of_its_own(product, busy):
     sg.set_num_threads(3)
-    expected = product().numpy()
+    expected = [product().numpy() for _ in range(8)][-1]
+    other = threading.Thread(target=lambda: [product().size for _ in range(200 * busy)])
+    other.start()
     child = os.fork()
     if child == 0:
         try:
@@ -55,4 +58,5 @@ def test_a_forked_child_gets_threads_of_its_own(product):
             os._exit(0 if right and len(os.listdir("/proc/self/task")) == 3 else 1)
         finally:
             os._exit(2)
+    other.join()
     assert os.waitpid(child, 0)[1] == 0

@@ -74,7 +74,7 @@ impl Buffer {
     /// Waits for the buffer's contents and copies them to `host`, which must be as long.
     pub fn download(&self, host: &mut [u8]) -> Result<()> {
         require(host.len() == self.bytes, "the destination's size differs from the buffer's")?;
-        self.gpu.driver.download(self.allocation(), host)
+        if host.is_empty() { Ok(()) } else { self.gpu.driver.download(self.allocation(), host) }
     }
 
     /// Unchecked launches rest on this: the buffer is on `gpu` and is `rows` x `width`.

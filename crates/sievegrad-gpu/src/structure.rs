@@ -71,6 +71,9 @@ impl Structure {
         if let Some((_, schedule)) = cached.iter().find(|(length, _)| *length == piece) {
             return Ok(schedule.clone());
         }
+        // Building takes about this much host memory per row.
+        let room = Vec::<[u8; 64]>::new().try_reserve_exact(self.rows);
+        require(room.is_ok(), "the host has too little memory to schedule this many rows")?;
         let host = Schedule::new(&self.offsets, piece);
         let schedule = Arc::new(DeviceSchedule {
             slots: self.gpu().upload(bytemuck::cast_slice(&host.slots))?,

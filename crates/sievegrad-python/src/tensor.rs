@@ -380,6 +380,13 @@ impl Tensor {
         self.binary(exponent, |x, exponent| x.pow(exponent))
     }
 
+    /// `number ** x`
+    fn __rpow__(&self, base: &Bound<PyAny>, _modulo: Option<&Bound<PyAny>>) -> PyResult<Tensor> {
+        Err(PyTypeError::new_err(format!(
+            "pow: the exponent must be an int or a float; use (x * log({base})).exp()"
+        )))
+    }
+
     fn __matmul__(&self, other: &Bound<PyAny>) -> PyResult<Tensor> {
         let Any(right) = other.extract()?;
         self.apply(other.py(), &|x| x.matmul(&right))

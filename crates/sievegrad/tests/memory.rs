@@ -61,6 +61,20 @@ fn a_chain_of_a_million_ops_neither_overflows_the_stack_nor_leaks() {
 }
 
 #[test]
+fn a_long_chain_of_recorded_backward_passes_drops_on_a_small_stack() {
+    let peak = peak_bytes(|| {
+        let mut x = Tensor::scalar(1.0)?.requires_grad_()?;
+        let weight = Tensor::scalar(1e-9)?.requires_grad_()?;
+        for _ in 0..20_000 {
+            let y = x.relu()?.leaky_relu(0.1)?.mul(&weight)?;
+            x = grad(&[&y], &[&x], None, true)?.remove(0).unwrap().add(&x)?;
+        }
+        Ok(())
+    });
+    assert!(peak < 1 << 30);
+}
+
+#[test]
 fn no_derivative_of_a_sparse_product_goes_dense() {
     let peak = peak_bytes(|| {
         let values = Tensor::new(&[2.0f32, 3.0], [2])?;

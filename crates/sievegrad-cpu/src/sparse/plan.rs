@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::spmv::Slices;
+use crate::zeroed_vec;
 
 /// A plan costs about as much as a few products, so that many go without.
 const USES_WITHOUT_A_PLAN: u32 = 4;
@@ -21,10 +22,12 @@ impl<T> Default for OnReuse<T> {
 }
 
 impl<T> OnReuse<T> {
-    pub fn get(&self, build: impl FnOnce() -> T) -> Option<&T> {
-        let reused =
-            self.built().is_some() || self.uses.fetch_add(1, Relaxed) >= USES_WITHOUT_A_PLAN;
-        reused.then(|| self.plan.get_or_init(build))
+    /// The plan, once it is due and there is room for it to take about `bytes`.
+    pub fn get(&self, bytes: usize, build: impl FnOnce() -> T) -> Option<&T> {
+        self.built().or_else(|| {
+            let due = self.uses.fetch_add(1, Relaxed) >= USES_WITHOUT_A_PLAN;
+            (due && zeroed_vec::<u8>(bytes).is_ok()).then(|| self.plan.get_or_init(build))
+        })
     }
 
     pub fn built(&self) -> Option<&T> {
@@ -40,7 +43,7 @@ pub(super) struct Plans {
     pub block_starts: OnReuse<Vec<u32>>,
     /// See [`entries_by_tile`](super::tiles::entries_by_tile).
     pub tile_order: OnReuse<Vec<u32>>,
-    /// `None` within, if the rows are too uneven for them.
+    /// `None` within, if the rows are too uneven or too empty for them.
     pub slices: OnceLock<Option<Slices>>,
 }
 

@@ -77,7 +77,7 @@ fn tile_order<T>(structure: &Structure, width: usize) -> Result<Option<&Vec<u32>
         return Ok(None);
     }
     let offsets = structure.offsets()?;
-    Ok(structure.plans.tile_order.get(|| entries_by_tile(structure, offsets)))
+    Ok(structure.plans.tile_order.get(8 * structure.nnz(), || entries_by_tile(structure, offsets)))
 }
 
 struct Task<'a, T> {

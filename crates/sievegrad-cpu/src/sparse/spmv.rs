@@ -72,7 +72,7 @@ pub fn spmv<T: Scalar>(
     let plan = &structure.plans.slices;
     let pack =
         || plan.get_or_init(|| Slices::new(structure, offsets)).as_ref()?.pack(offsets, values);
-    let (plan, packed) = match (packed.0.get(pack), plan.get()) {
+    let (plan, packed) = match (packed.0.get(32 * values.len(), pack), plan.get()) {
         (Some(Some((id, packed))), Some(Some(plan))) if *id == plan.id => (plan, packed),
         _ => return spmm(cx, structure, values, vector, 1, out),
     };
@@ -97,6 +97,9 @@ impl Slice {
 impl Slices {
     fn new(structure: &Structure, offsets: &[u32]) -> Option<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        if structure.nnz() < structure.shape()[0] {
+            return None;
+        }
         let (mut slices, mut steps, mut reach) = (Vec::new(), 0, 0);
         let of_row = |row: u32| {
             &structure.columns()[offsets[row as usize] as usize..offsets[row as usize + 1] as usize]

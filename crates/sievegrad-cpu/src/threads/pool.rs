@@ -4,11 +4,12 @@
 //! too, never waits for a helper that has not started, and helpers spin briefly before they sleep.
 
 use std::any::Any;
+use std::cell::UnsafeCell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
-use std::sync::{Arc, Mutex, PoisonError, TryLockError};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
@@ -18,11 +19,27 @@ use crate::context::share;
 /// How long an idle helper waits for the next kernel before it sleeps.
 const SPIN: Duration = Duration::from_micros(300);
 
+/// More than any machine has cores.
+const MOST_THREADS: usize = 4096;
+
 /// A fork-join pool that starts its threads on first use, and again in a forked child.
 pub struct Pool {
     threads: usize,
-    /// Held while a job runs.
-    crew: Mutex<Option<Crew>>,
+    /// The process whose job is running, or 0. A `Mutex` held at a fork would stay locked.
+    holder: AtomicU32,
+    crew: UnsafeCell<Option<Crew>>,
+}
+
+// SAFETY: only the thread that has set `holder` touches `crew`.
+unsafe impl Sync for Pool {}
+
+/// Clears `holder`, also on a panic.
+struct Hold<'a>(&'a AtomicU32);
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        self.0.store(0, SeqCst);
+    }
 }
 
 struct Crew {
@@ -60,7 +77,11 @@ struct Job<'a> {
 impl Pool {
     /// A pool of `threads`, the caller included.
     pub fn new(threads: usize) -> Self {
-        Self { threads: threads.max(1), crew: Mutex::new(None) }
+        Self {
+            threads: threads.clamp(1, MOST_THREADS),
+            holder: AtomicU32::new(0),
+            crew: UnsafeCell::new(None),
+        }
     }
 }
 
@@ -72,21 +93,25 @@ unsafe impl Executor for Pool {
     }
 
     fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
+        let process = std::process::id();
         for first in 0..tasks {
-            let mut crew = match self.crew.try_lock() {
-                Ok(crew) => crew,
-                Err(TryLockError::Poisoned(crew)) => crew.into_inner(),
+            let take = |holder| (holder != process).then_some(process);
+            let Ok(last_holder) = self.holder.fetch_update(SeqCst, SeqCst, take) else {
                 // Another call has the helpers. Make progress alone until they are free.
-                Err(TryLockError::WouldBlock) => {
-                    task(first);
-                    continue;
-                }
+                task(first);
+                continue;
             };
-            let process = std::process::id();
-            if crew.as_ref().is_some_and(|crew| crew.process != process) {
-                // A fork copies no threads, so there is nobody to dismiss.
-                std::mem::forget(crew.take());
-            }
+            let _hold = Hold(&self.holder);
+            // SAFETY: this thread has set `holder`. A fork copies no threads, so a crew from the
+            // parent is overwritten without being dismissed, or read if it was in use.
+            let crew = unsafe {
+                let crew = self.crew.get();
+                if last_holder != 0 || (*crew).as_ref().is_some_and(|crew| crew.process != process)
+                {
+                    crew.write(None);
+                }
+                &mut *crew
+            };
             let crew = crew.get_or_insert_with(|| Crew::start(self.threads, process));
             return crew.run(tasks - first, &|index| task(first + index));
         }

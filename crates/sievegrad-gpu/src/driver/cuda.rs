@@ -71,7 +71,7 @@ impl Cuda {
                 "no NVIDIA driver was found; install one, or use the cpu device".into(),
             ));
         }
-        let found = device_names().len();
+        let found = CudaContext::device_count()? as usize;
         if index >= found {
             return Err(no_such_device("CUDA", index, found));
         }
@@ -166,8 +166,12 @@ impl Driver for Cuda {
         assert!(len <= bytes);
         // SAFETY: both writes lie within the block, and `contents` outlives the wait.
         unsafe {
-            result::memcpy_htod_async(block.address, contents, stream)?;
-            result::memset_d8_async(block.address + len as u64, 0, bytes - len, stream)?;
+            if len > 0 {
+                result::memcpy_htod_async(block.address, contents, stream)?;
+            }
+            if len < bytes {
+                result::memset_d8_async(block.address + len as u64, 0, bytes - len, stream)?;
+            }
         }
         self.synchronize()?;
         Ok(Box::new(block))

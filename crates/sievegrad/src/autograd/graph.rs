@@ -59,7 +59,7 @@ impl Node {
         self.edges.is_empty()
     }
 
-    /// Drops the rules and hands over the inputs. Rules capture no tensors but the op's inputs,
+    /// Drops the rules and hands over the inputs. A rule captures only tensors that have an edge,
     /// which `inputs` then keeps alive, so dropping a rule never recurses.
     fn release(&mut self, inputs: &mut SmallVec<[Arc<Node>; 4]>) {
         inputs.extend(self.edges.drain(..).map(|edge| edge.input));

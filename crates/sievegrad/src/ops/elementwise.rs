@@ -52,15 +52,20 @@ macro_rules! table {
             fn record(self, inputs: &[&Tensor], output: Array) -> Tensor {
                 let (mut recorder, mut each_input) = (Recorder::new(output), inputs.iter());
                 match self {$($(
-                    Self::$Op $(($($parameter),*))? => {$(
-                        let input = each_input.next().expect("a row has no more gradients than inputs");
-                        recorder = recorder.input(input, |output| {
-                            // The closure keeps only those of these that it names.
-                            let $inputs = std::array::from_fn(|n| inputs[n].clone());
-                            let ($y, shape) = (output.clone(), input.array.shape.clone());
-                            move |$g: &Gradient| Result::<Tensor>::and_then($gradient, |wide| wide.sum_to(&shape))
-                        });
-                    )*}
+                    Self::$Op $(($($parameter),*))? => {
+                        // An input with no gradient has no edge, so no rule may hold its history.
+                        let tracked = <[&str]>::len(&[$(stringify!($gradient)),*]);
+                        let saved = |n: usize| if n < tracked { inputs[n].clone() } else { inputs[n].detach() };
+                        $(
+                            let input = each_input.next().expect("a row has no more gradients than inputs");
+                            recorder = recorder.input(input, |output| {
+                                // The closure keeps only those of these that it names.
+                                let $inputs = std::array::from_fn(saved);
+                                let ($y, shape) = (output.clone(), input.array.shape.clone());
+                                move |$g: &Gradient| Result::<Tensor>::and_then($gradient, |wide| wide.sum_to(&shape))
+                            });
+                        )*
+                    }
                 )*)*}
                 recorder.finish()
             }

@@ -116,7 +116,7 @@ impl Tensor {
             return self.gather_by(&IndexMap::collect(chosen.into_iter(), count)?);
         }
         let gathered = self.gather_by(&IndexMap::from_tensor("gather", rows, count)?)?;
-        gathered.reshape(with_rows(rows.shape(), &self.shape()[1..]))
+        gathered.in_shape(with_rows(rows.shape(), &self.shape()[1..]))
     }
 
     /// `count` rows of zeros, with each row `i` of this tensor added to row `rows[i]`.

@@ -82,9 +82,9 @@ impl Sizes {
 
     fn multiply_dense(self, left: &Tensor, right: &Tensor, transposed: bool) -> Result<Tensor> {
         let [left, right] = promoted("matmul", left, right)?;
-        let right = if transposed { right } else { right.reshape([self.depth, self.cols])? };
-        product((&left.reshape([self.rows, self.depth])?, false), (&right, transposed))?
-            .reshape(self.result)
+        let right = if transposed { right } else { right.in_shape([self.depth, self.cols])? };
+        product((&left.in_shape([self.rows, self.depth])?, false), (&right, transposed))?
+            .in_shape(self.result)
     }
 }
 

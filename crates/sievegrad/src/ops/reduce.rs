@@ -115,7 +115,9 @@ impl Tensor {
         Ok(total
             .input(
                 &x,
-                rule!([original, kept_shape] | g | g.reshape(&kept_shape)?.broadcast_to(&original)),
+                rule!(
+                    [original, kept_shape] | g | g.in_shape(&kept_shape)?.broadcast_to(&original)
+                ),
             )
             .finish())
     }
@@ -165,7 +167,7 @@ impl Tensor {
             let (x, best) = (self.detach(), Tensor::from(kept));
             move |g: &Gradient| {
                 let winners = Equal.of(&[&x, &best])?;
-                g.reshape(best.shape())?.div(winners.sum_to(best.shape())?)?.mul(winners)
+                g.in_shape(best.shape())?.div(winners.sum_to(best.shape())?)?.mul(winners)
             }
         };
         Ok(result.input(self, share_among_winners).finish())

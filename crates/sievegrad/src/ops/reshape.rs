@@ -10,6 +10,11 @@ use crate::{Result, Tensor};
 impl Tensor {
     /// The same elements in another shape, without a copy.
     pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Tensor> {
+        if self.shape() == shape.as_ref() { Ok(self.alias()) } else { self.in_shape(shape) }
+    }
+
+    /// [`reshape`](Self::reshape) for a step inside an op, which needs no node if nothing changes.
+    pub(crate) fn in_shape(&self, shape: impl AsRef<[usize]>) -> Result<Tensor> {
         let (original, shape) = (&self.array.shape, shape.as_ref());
         if original[..] == *shape {
             return Ok(self.clone());
@@ -71,7 +76,7 @@ impl Tensor {
         let added = self.ndim() - shape.len();
         let stretched = (0..self.ndim()).filter(|&axis| axis < added || shape[axis - added] == 1);
         let axes: Vec<isize> = stretched.map(|axis| axis as isize).collect();
-        self.sum(Axes::from(&axes[..]).keep())?.reshape(shape)
+        self.sum(Axes::from(&axes[..]).keep())?.in_shape(shape)
     }
 
     fn strides(&self, rank: usize) -> Shape {

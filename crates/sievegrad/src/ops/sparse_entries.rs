@@ -25,7 +25,7 @@ impl SparseTensor {
                     "mul: shape {theirs:?} does not stretch to the sparse {ours:?}"
                 );
                 let positions = self.pattern().positions_in(theirs)?;
-                dense.reshape([dense.size()])?.gather_by(&positions)?.into()
+                dense.in_shape([dense.size()])?.gather_by(&positions)?.into()
             }
             number => number,
         };
@@ -64,6 +64,6 @@ impl SparseTensor {
                 values.scatter_by(&self.pattern().positions_in(&kept)?)?
             }
         };
-        sums.reshape(axes.result_shape(&shape, &reduced))
+        sums.in_shape(axes.result_shape(&shape, &reduced))
     }
 }

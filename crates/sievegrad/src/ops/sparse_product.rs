@@ -13,8 +13,8 @@ impl SparseTensor {
     pub fn matmul(&self, dense: &Tensor) -> Result<Tensor> {
         let sizes = Sizes::of(&self.shape(), dense.shape())?;
         let [values, dense] = promoted("matmul", self.values(), dense)?;
-        spmm(self.pattern(), &values, &dense.reshape([sizes.depth, sizes.cols])?)?
-            .reshape(sizes.result)
+        spmm(self.pattern(), &values, &dense.in_shape([sizes.depth, sizes.cols])?)?
+            .in_shape(sizes.result)
     }
 }
 
@@ -26,8 +26,8 @@ impl Factor for SparseTensor {
     fn dense_times(&self, dense: &Tensor) -> Result<Tensor> {
         let sizes = Sizes::of(dense.shape(), &self.shape())?;
         let [dense, values] = promoted("matmul", dense, self.values())?;
-        let by_columns = dense.reshape([sizes.rows, sizes.depth])?.t()?;
-        spmm(&self.pattern().transposed_view(), &values, &by_columns)?.t()?.reshape(sizes.result)
+        let by_columns = dense.in_shape([sizes.rows, sizes.depth])?.t()?;
+        spmm(&self.pattern().transposed_view(), &values, &by_columns)?.t()?.in_shape(sizes.result)
     }
 }
 

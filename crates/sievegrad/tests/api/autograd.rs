@@ -36,6 +36,16 @@ fn grad_weights_outputs_and_leaves_leaves_alone() -> Result<()> {
 }
 
 #[test]
+fn a_reshape_to_the_same_shape_has_a_gradient_of_its_own() -> Result<()> {
+    let x = leaf(&[1.0]);
+    for view in [x.reshape([1])?, x.broadcast_to([1])?, x.t()?] {
+        let y = view.mul(2)?.add(x.mul(3)?)?;
+        assert_eq!(elements(&grad(&[&y], &[&view], None, false)?.remove(0).unwrap()), [2.0]);
+    }
+    Ok(())
+}
+
+#[test]
 fn derivatives_go_to_any_order() -> Result<()> {
     let x = leaf(&[2.0]);
     let mut derivative = x.pow(5)?;

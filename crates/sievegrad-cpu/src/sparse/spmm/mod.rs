@@ -56,12 +56,14 @@ pub fn spmm<T: Scalar>(
     };
     let tasks = cx.tasks_for(total_work(offsets).saturating_mul(1 + lines::<T>(width)) / 4);
     if let Some(blocking) = Blocking::choose::<T>(cx, structure, width)
-        && let Some(starts) = structure.plans.block_starts.get(|| block_starts(structure, offsets))
+        && let Some(starts) =
+            structure.plans.block_starts.get(8 * values.len(), || block_starts(structure, offsets))
     {
         return blocking.multiply(cx, tasks, product, offsets, starts);
     }
     if width * size_of::<T>() <= SORTED_ROW_BYTES && fits_cache {
-        let order = structure.plans.row_order.get(|| rows_by_length(offsets, SORTED_WINDOW));
+        let order =
+            structure.plans.row_order.get(4 * rows, || rows_by_length(offsets, SORTED_WINDOW));
         product.order = order.map(Vec::as_slice);
     } else {
         product.prefetches = size_of_val(dense) > PREFETCHED_BYTES;
