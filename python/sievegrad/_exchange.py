@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from ._core import SparseTensor, Tensor, build_sparse, from_bytes
+from ._core import GCNConv, Linear, SparseTensor, Tensor, build_sparse, from_bytes
 from ._errors import OutOfRangeError
 
 _NAMES = {np.dtype(name): name for name in ("bool", "int32", "int64", "float32", "float64")}
@@ -26,9 +26,7 @@ def _supported(data: object, dtype: DTypeLike | None = None) -> NDArray[Any]:
         raise TypeError("a SciPy sparse matrix must go through from_scipy")
     if isinstance(data, np.ma.MaskedArray):
         raise TypeError("a masked array would lose its mask; use its filled method")
-    if isinstance(data, list | tuple) and any(getattr(x, "requires_grad", 0) for x in data[:1]):
-        raise TypeError("a list of tensors would lose their gradients; detach them first")
-    array = np.asarray(data, order="C")
+    array = np.asarray(data.detach() if isinstance(data, Tensor) else data, order="C")
     if dtype is None and array.dtype in _NAMES:
         return array
     if array.dtype.kind not in "biuf":
@@ -154,6 +152,10 @@ def reduce_tensor(x: Tensor) -> Reduced:
 
 def reduce_sparse(a: SparseTensor) -> Reduced:
     return _restore_sparse, (a.format, *_index_arrays(a), a.values, a.shape)
+
+
+def reduce_layer(layer: Linear | GCNConv) -> Reduced:
+    return type(layer).from_weights, (layer.weight, layer.bias)
 
 
 def _restore_sparse(

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pytest
 import sievegrad as sg
@@ -67,12 +70,50 @@ def test_in_place_operators_follow_pytorch():
     assert (w.is_leaf, w.requires_grad) == (True, True)
 
 
+def test_in_place_changes_reach_their_target_or_are_refused():
+    a, layer = matrix().requires_grad_(), sg.nn.Linear.from_weights([[1.0, 1.0, 1.0]])
+    y = layer(a @ [1.0, 2.0, 3.0])
+    y.backward()
+    for gradient in a.grad, layer.weight.grad:
+        gradient *= 0.5
+    assert (a.grad.values.tolist(), layer.weight.grad.tolist()) == ([0.5, 1.5, 1], [[0.5, 0, -2]])
+    with sg.no_grad():
+        a *= 2
+        a.values -= a.grad.values
+        layer.weight -= layer.weight.grad
+        with pytest.raises(ValueError, match="cut it from the graph"):
+            y += 1
+        with pytest.raises(ValueError, match="not views"):
+            layer.weight[0].copy_([0.0, 0.0, 0.0])
+    assert (a.requires_grad, a.values.tolist()) == (True, [1.5, -1.5, -5])
+    assert layer.weight.tolist() == [[0.5, 1, 3]]
+
+    stale = a.grad
+    a.grad = None
+    stale *= 2
+    assert a.grad is None
+
+
+def test_layers_share_given_leaves_and_copy_as_independent_layers():
+    a = matrix().requires_grad_()
+    for layer, arguments in [(sg.nn.GCNConv(3, 2), [matrix()]), (sg.nn.Linear.from_weights(a), [])]:
+        for clone in copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)):
+            y = clone(*arguments, np.eye(3))
+            y.sum().backward()
+            assert y.tolist() == layer(*arguments, np.eye(3)).tolist()
+            assert (clone.weight.grad is None, layer.weight.grad is None) == (False, True)
+    layer(np.eye(3)).sum().backward()
+    assert a.grad.values.tolist() == [1, 1, 1]
+    with pytest.raises(ValueError, match=r"bias of shape \[2\]"):
+        sg.nn.Linear.from_weights(a, [0.0, 0.0])
+
+
 @pytest.mark.parametrize("optimizer", [sg.optim.SGD, sg.optim.Adam, sg.optim.AdamW])
 def test_optimizers_fit_dense_and_sparse_weights(optimizer, rng):
     x, target = rng.normal(size=(40, 3)), matrix().to_dense().numpy()
     alone = (matrix() * 0).requires_grad_()
     dense = sg.nn.Linear(3, 3, dtype="float64", rng=sg.Rng(0))
-    sparse = sg.nn.Linear.sparse(matrix() * 0)
+    sparse = sg.nn.Linear.from_weights(matrix() * 0)
     steps = optimizer([alone, *dense.parameters(), *sparse.parameters()], lr=0.1)
     for _ in range(400):
         steps.zero_grad()

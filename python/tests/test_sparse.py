@@ -99,6 +99,8 @@ def test_from_dense_compares_in_the_arrays_precision():
         (lambda a: sg.tensor(a.to_scipy()), TypeError, "from_scipy"),
         (lambda a: a @ np.ones(3), ValueError, "inner dimensions differ"),
         (lambda a: a.with_values([1, 2]), ValueError, "values of shape"),
+        (lambda a: a != 0, TypeError, "cannot be compared"),
+        (lambda a: np.asarray(a), TypeError, "to_dense"),
         (lambda a: a.exp(), TypeError, "map_values.*to_dense"),
         (lambda a: sg.coo([], [], [], (10**7, 10**7)).to_dense(), MemoryError, "out of memory"),
     ],

@@ -1,7 +1,6 @@
 //! `sievegrad train`
 
 use std::io::{self, IsTerminal, Write};
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -21,11 +20,11 @@ pub struct Options {
     #[arg(long, value_enum, default_value = "gcn")]
     model: Model,
     /// Width of the hidden layer
-    #[arg(long, value_name = "N", default_value = "16")]
-    hidden: NonZeroUsize,
+    #[arg(long, value_name = "N", default_value = "16", value_parser = at_least_one)]
+    hidden: usize,
     /// Steps over the whole graph
-    #[arg(long, value_name = "N", default_value = "200")]
-    epochs: NonZeroUsize,
+    #[arg(long, value_name = "N", default_value = "200", value_parser = at_least_one)]
+    epochs: usize,
     /// Seeds the weights and dropout
     #[arg(long, value_name = "N", default_value = "0")]
     seed: u64,
@@ -35,6 +34,10 @@ pub struct Options {
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
+}
+
+fn at_least_one(text: &str) -> Result<usize, &'static str> {
+    text.parse().ok().filter(|&number| number > 0).ok_or("it must be a whole number, at least 1")
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -98,16 +101,16 @@ fn describe(data: &GraphDataset) -> String {
 
 fn train(options: &Options, data: &GraphDataset) -> Result<Vec<Epoch>, Box<dyn std::error::Error>> {
     let mut model = match options.model {
-        Model::Gcn => Gcn::new(data, options.hidden.get(), options.seed, options.device)?,
+        Model::Gcn => Gcn::new(data, options.hidden, options.seed, options.device)?,
     };
     let labels = data.labels.gather(&data.train)?;
-    let epochs = options.epochs.get();
+    let epochs = options.epochs;
     let bar = if io::stderr().is_terminal() {
         ProgressBar::new(epochs as u64)
     } else {
         ProgressBar::hidden()
     };
-    bar.set_style(ProgressStyle::with_template("{bar:40} epoch {pos}/{len}  {msg}")?);
+    bar.set_style(ProgressStyle::with_template("{wide_bar} epoch {pos}/{len}  {msg}")?);
 
     let mut history = Vec::new();
     for number in 1..=epochs {

@@ -99,7 +99,10 @@ impl<'py, T: for<'a> FromPyObject<'a, 'py, Error = PyErr>> FromPyObject<'_, 'py>
     fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
         object.extract().map(Self).map_err(|error: PyErr| {
             match error.is_instance_of::<PyOverflowError>(object.py()) {
-                true => PyValueError::new_err(format!("{} is out of range here", *object)),
+                true => PyValueError::new_err(format!(
+                    "{} is negative or too large for this argument",
+                    *object
+                )),
                 false => error,
             }
         })
@@ -116,6 +119,14 @@ impl<'py> IntoPyObject<'py> for Any {
             sg::AnyTensor::Dense(dense) => Tensor::from(dense).into_bound_py_any(py),
             sg::AnyTensor::Sparse(sparse) => SparseTensor::from(sparse).into_bound_py_any(py),
         }
+    }
+}
+
+/// The handle to the values of a dense or sparse tensor, if `object` is one.
+pub fn handle(object: &Bound<PyAny>) -> Option<sg::nn::Parameter> {
+    match object.cast::<Tensor>() {
+        Ok(dense) => Some(dense.get().0.clone()),
+        Err(_) => Some(object.cast::<SparseTensor>().ok()?.get().parameter()),
     }
 }
 

@@ -5,6 +5,7 @@ mod convert;
 mod error;
 mod nn;
 mod optim;
+mod pattern;
 mod sparse;
 mod tensor;
 
@@ -27,7 +28,9 @@ mod _core {
     #[pymodule_export]
     use crate::optim::{Adam, AdamW, Optimizer, Sgd};
     #[pymodule_export]
-    use crate::sparse::{Pattern, SparseTensor, build_sparse, from_dense, sddmm};
+    use crate::pattern::Pattern;
+    #[pymodule_export]
+    use crate::sparse::{SparseTensor, build_sparse, from_dense, sddmm};
     #[pymodule_export]
     use crate::tensor::{Tensor, from_bytes};
 

@@ -3,14 +3,17 @@
 use std::hash::{BuildHasher, RandomState};
 
 use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::PyType;
 use sievegrad as sg;
+use sievegrad::Differentiable;
 use sievegrad::nn::{self, Parameter};
 
-use crate::convert::{Any, DType, Dense, Integer, Shape};
+use crate::convert::{Any, DType, Dense, Integer, Shape, exchange, handle};
 use crate::error::{raise, released};
 use crate::sparse::SparseTensor;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, assign};
 
 /// A source of initial weights and of dropout seeds. The same seed gives the same run.
 #[pyclass(module = "sievegrad")]
@@ -51,6 +54,31 @@ fn draw<T>(rng: Option<&mut Rng>, make: impl FnOnce(&mut sg::Rng) -> sg::Result<
     make(&mut rng.unwrap_or(&mut Rng::new(None)).0).map_err(raise)
 }
 
+/// The parameters for a user's weight, whose axis `outputs` the bias must match.
+fn adopt(
+    weight: &Bound<PyAny>,
+    bias: Option<&Bound<PyAny>>,
+    outputs: usize,
+) -> PyResult<(Parameter, Option<Parameter>)> {
+    let shape = weight.extract::<Any>()?.0.shape();
+    let bias_shape =
+        bias.map(|bias| bias.extract::<Dense>()).transpose()?.map(|bias| bias.0.shape().to_vec());
+    if shape.len() != 2 || bias_shape.as_ref().is_some_and(|bias| bias[..] != [shape[outputs]]) {
+        let bias =
+            bias_shape.map(|shape| format!(" with a bias of shape {shape:?}")).unwrap_or_default();
+        return Err(PyValueError::new_err(format!(
+            "a weight of shape {shape:?}{bias} makes no layer"
+        )));
+    }
+    let parameter = |given: &Bound<PyAny>| match handle(given)
+        .filter(|own| own.get().requires_grad() && own.get().is_leaf())
+    {
+        Some(shared) => Ok(shared),
+        None => Parameter::new(given.extract::<Any>()?.0.values()).map_err(raise),
+    };
+    Ok((parameter(weight)?, bias.map(parameter).transpose()?))
+}
+
 fn handles(parameters: Vec<Parameter>) -> Vec<Tensor> {
     parameters.into_iter().map(Tensor).collect()
 }
@@ -76,13 +104,20 @@ impl Linear {
         Ok(Self(layer))
     }
 
-    /// A layer that learns only the stored entries of an (out_features, in_features) weight.
-    #[staticmethod]
+    /// A layer around an (out_features, in_features) weight. Of a sparse one, the stored entries learn.
+    ///
+    /// A leaf that requires gradients is shared, and anything else is copied to a new one.
+    #[classmethod]
     #[pyo3(signature = (weight, bias = None))]
-    fn sparse(weight: &SparseTensor, bias: Option<Dense>) -> PyResult<Self> {
-        nn::Linear::sparse(&weight.value(), bias.map(|bias| bias.0).as_ref())
-            .map(Self)
-            .map_err(raise)
+    fn from_weights(
+        _class: &Bound<PyType>,
+        weight: &Bound<PyAny>,
+        bias: Option<&Bound<PyAny>>,
+    ) -> PyResult<Self> {
+        let pattern =
+            weight.cast::<SparseTensor>().ok().map(|sparse| sparse.get().value().pattern().clone());
+        let (weight, bias) = adopt(weight, bias, 0)?;
+        Ok(Self(nn::Linear { weight, pattern, bias }))
     }
 
     /// (out_features, in_features)
@@ -97,6 +132,23 @@ impl Linear {
     #[getter]
     fn bias(&self) -> Option<Tensor> {
         self.0.bias.clone().map(Tensor)
+    }
+
+    #[setter]
+    fn set_weight(&self, given: &Bound<PyAny>) -> PyResult<()> {
+        assign(&self.0.weight, given)
+    }
+
+    #[setter]
+    fn set_bias(&self, given: &Bound<PyAny>) -> PyResult<()> {
+        assign(
+            self.0.bias.as_ref().ok_or_else(|| PyTypeError::new_err("this layer has no bias"))?,
+            given,
+        )
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        exchange(this.py(), "reduce_layer")?.call1((this,))
     }
 
     fn parameters(&self) -> Vec<Tensor> {
@@ -129,6 +181,19 @@ impl GcnConv {
         Ok(Self(layer))
     }
 
+    /// A layer around a dense (in_features, out_features) weight, as `Linear.from_weights`.
+    #[classmethod]
+    #[pyo3(signature = (weight, bias = None))]
+    fn from_weights(
+        _class: &Bound<PyType>,
+        weight: &Bound<PyAny>,
+        bias: Option<&Bound<PyAny>>,
+    ) -> PyResult<Self> {
+        weight.extract::<Dense>()?;
+        let (weight, bias) = adopt(weight, bias, 1)?;
+        Ok(Self(nn::GcnConv { weight, bias }))
+    }
+
     /// (in_features, out_features)
     #[getter]
     fn weight(&self) -> Tensor {
@@ -140,6 +205,23 @@ impl GcnConv {
         self.0.bias.clone().map(Tensor)
     }
 
+    #[setter]
+    fn set_weight(&self, given: &Bound<PyAny>) -> PyResult<()> {
+        assign(&self.0.weight, given)
+    }
+
+    #[setter]
+    fn set_bias(&self, given: &Bound<PyAny>) -> PyResult<()> {
+        assign(
+            self.0.bias.as_ref().ok_or_else(|| PyTypeError::new_err("this layer has no bias"))?,
+            given,
+        )
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        exchange(this.py(), "reduce_layer")?.call1((this,))
+    }
+
     fn parameters(&self) -> Vec<Tensor> {
         handles(self.0.parameters())
     }
@@ -149,7 +231,7 @@ impl GcnConv {
     }
 }
 
-/// `D^-1/2 A D^-1/2` as CSR, after giving each node without a loop one of weight 1.
+/// `D^-1/2 A D^-1/2`, after giving each node without a loop one of weight 1.
 #[pyfunction]
 #[pyo3(signature = (adjacency, self_loops = true))]
 pub fn gcn_normalize(

@@ -7,9 +7,8 @@ use pyo3::prelude::*;
 use sievegrad::nn::Parameter;
 use sievegrad::optim;
 
+use crate::convert::handle;
 use crate::error::{raise, released};
-use crate::sparse::SparseTensor;
-use crate::tensor::Tensor;
 
 enum Kind {
     Sgd(optim::Optimizer<optim::Sgd>),
@@ -59,16 +58,12 @@ fn base<R: optim::Rule>(
     rule: R,
     kind: fn(optim::Optimizer<R>) -> Kind,
 ) -> PyResult<PyClassInitializer<Optimizer>> {
-    let parameter = |item: Bound<PyAny>| match (item.cast::<Tensor>(), item.cast::<SparseTensor>())
-    {
-        (Ok(dense), _) => Ok(dense.get().0.clone()),
-        (_, Ok(sparse)) => Ok(sparse.get().parameter()),
-        _ => Err(PyTypeError::new_err(format!(
-            "an optimizer takes tensors, not {}",
-            item.get_type()
-        ))),
+    let parameter = |item: Bound<PyAny>| {
+        handle(&item).ok_or_else(|| {
+            PyTypeError::new_err(format!("an optimizer takes tensors, not {}", item.get_type()))
+        })
     };
-    if parameter(params.clone()).is_ok() {
+    if handle(params).is_some() {
         return Err(PyTypeError::new_err("an optimizer takes a list of tensors, not one tensor"));
     }
     let parameters =
@@ -105,9 +100,9 @@ macro_rules! adam {
         #[pymethods]
         impl $Name {
             #[new]
-            #[pyo3(signature = (params, lr = 1e-3, betas = (0.9, 0.999), eps = 1e-8, weight_decay = $decay))]
-            fn new(params: &Bound<PyAny>, lr: f64, betas: (f64, f64), eps: f64, weight_decay: f64) -> PyResult<PyClassInitializer<Self>> {
-                let rule = optim::Adam { lr, betas, eps, weight_decay, decoupled: $decoupled };
+            #[pyo3(signature = (params, lr = 1e-3, betas = [0.9, 0.999], eps = 1e-8, weight_decay = $decay))]
+            fn new(params: &Bound<PyAny>, lr: f64, betas: [f64; 2], eps: f64, weight_decay: f64) -> PyResult<PyClassInitializer<Self>> {
+                let rule = optim::Adam { lr, betas: betas.into(), eps, weight_decay, decoupled: $decoupled };
                 Ok(base(params, rule, Kind::Adam)?.add_subclass(Self))
             }
         }

@@ -1,8 +1,8 @@
-//! `sievegrad.SparseTensor` and `sievegrad.Pattern`
+//! `sievegrad.SparseTensor`
 
 use std::sync::{PoisonError, RwLock};
 
-use numpy::{PyArray1, PyReadonlyArray1};
+use numpy::PyReadonlyArray1;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use sievegrad as sg;
@@ -12,51 +12,8 @@ use crate::convert::{
     Any, DType, Dense, Integer, Integers, Operand, Shape, axes, exchange, needs_dense, numpy_dtype,
 };
 use crate::error::{raise, released};
-use crate::tensor::Tensor;
-
-type IndexArrays<'py> = (Bound<'py, PyArray1<i64>>, Bound<'py, PyArray1<i64>>);
-
-/// Where a sparse tensor's entries are. Tensors that share one share its cached plans.
-#[pyclass(frozen, module = "sievegrad")]
-pub struct Pattern(sg::Pattern);
-
-fn to_numpy<'py>(py: Python<'py>, arrays: [&[u32]; 2]) -> IndexArrays<'py> {
-    arrays
-        .map(|indices| PyArray1::from_iter(py, indices.iter().map(|&index| i64::from(index))))
-        .into()
-}
-
-#[pymethods]
-impl Pattern {
-    #[getter]
-    fn shape(&self) -> (usize, usize) {
-        self.0.shape().into()
-    }
-
-    #[getter]
-    fn nnz(&self) -> usize {
-        self.0.nnz()
-    }
-
-    #[getter]
-    fn format(&self) -> String {
-        self.0.format().to_string()
-    }
-
-    /// Copies of the row and the column of each entry, in the format's order.
-    fn coordinates<'py>(&self, py: Python<'py>) -> PyResult<IndexArrays<'py>> {
-        Ok(to_numpy(py, released(py, || self.0.coordinates())?))
-    }
-
-    /// Copies of indptr and indices: by columns for CSC, and otherwise by rows.
-    fn compressed<'py>(&self, py: Python<'py>) -> PyResult<IndexArrays<'py>> {
-        Ok(to_numpy(py, released(py, || self.0.compressed())?))
-    }
-
-    fn __repr__(&self) -> String {
-        format!("{:?}", self.0)
-    }
-}
+use crate::pattern::Pattern;
+use crate::tensor::{Tensor, assign};
 
 /// A matrix whose absent entries are zero: a pattern plus values. Its gradient has its pattern.
 #[pyclass(frozen, module = "sievegrad")]
@@ -128,6 +85,11 @@ impl SparseTensor {
     #[getter]
     fn values(&self) -> Tensor {
         Tensor(self.parameter())
+    }
+
+    #[setter]
+    fn set_values(&self, given: &Bound<PyAny>) -> PyResult<()> {
+        assign(&self.parameter(), given)
     }
 
     #[getter]
@@ -209,7 +171,7 @@ impl SparseTensor {
     /// What `backward` has accumulated in this leaf, on its pattern. It can be set, or cleared.
     #[getter]
     fn grad(&self) -> Option<Self> {
-        self.value().grad().map(Self::from)
+        Some(Self::sharing(&self.pattern, self.parameter().grad()?))
     }
 
     #[setter]
@@ -281,6 +243,40 @@ impl SparseTensor {
         Err(needs_dense("exp of a sparse tensor is not sparse"))
     }
 
+    /// Always an error, because log(0) is not 0.
+    fn log(&self) -> PyResult<()> {
+        Err(needs_dense("log of a sparse tensor is not sparse"))
+    }
+
+    /// Always an error, because sigmoid(0) is not 0.
+    fn sigmoid(&self) -> PyResult<()> {
+        Err(needs_dense("sigmoid of a sparse tensor is not sparse"))
+    }
+
+    #[pyo3(signature = (*_args, **_options))]
+    fn __array__(&self, _args: &Bound<PyAny>, _options: Option<&Bound<PyAny>>) -> PyResult<()> {
+        Err(needs_dense("NumPy takes no sparse tensor"))
+    }
+
+    fn __bool__(&self) -> PyResult<bool> {
+        Err(needs_dense("a sparse tensor is neither true nor false"))
+    }
+
+    fn __richcmp__(
+        &self,
+        other: &Bound<PyAny>,
+        _op: pyo3::pyclass::CompareOp,
+    ) -> PyResult<Py<PyAny>> {
+        match other.is_none() {
+            true => Ok(other.py().NotImplemented()),
+            false => Err(needs_dense("sparse tensors cannot be compared")),
+        }
+    }
+
+    fn __hash__(this: &Bound<Self>) -> usize {
+        this.as_ptr().addr()
+    }
+
     fn __abs__(&self, py: Python) -> PyResult<Self> {
         self.apply(py, sg::SparseTensor::abs)
     }
@@ -296,6 +292,10 @@ impl SparseTensor {
 
     fn __rmul__(&self, other: &Bound<PyAny>) -> PyResult<Self> {
         self.__mul__(other)
+    }
+
+    fn __imul__(&self, other: &Bound<PyAny>) -> PyResult<()> {
+        self.parameter().overwrite(&self.__mul__(other)?.parameter().get()).map_err(raise)
     }
 
     fn __matmul__(&self, other: &Bound<PyAny>) -> PyResult<Tensor> {

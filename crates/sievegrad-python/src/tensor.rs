@@ -9,7 +9,7 @@ use sievegrad as sg;
 use sievegrad::nn::Parameter;
 
 use crate::convert::{
-    Any, DType, Dense, Integer, Integers, Operand, axes, exchange, needs_dense, numpy_dtype,
+    Any, DType, Dense, Integer, Integers, Operand, axes, exchange, handle, needs_dense, numpy_dtype,
 };
 use crate::error::{raise, released};
 use crate::sparse::SparseTensor;
@@ -34,6 +34,16 @@ pub fn from_bytes(
 ) -> PyResult<Tensor> {
     let bytes = data.as_slice()?;
     released(py, || sg::Tensor::from_bytes(bytes, shape, dtype.parse()?)).map(Tensor::from)
+}
+
+/// The setter of an attribute such as `weight`. After `layer.weight -= step` there is nothing to do.
+pub fn assign(parameter: &Parameter, given: &Bound<PyAny>) -> PyResult<()> {
+    match handle(given) {
+        Some(own) if own.identity() == parameter.identity() => Ok(()),
+        _ => Err(PyTypeError::new_err(
+            "a parameter cannot be swapped for another; give it new elements with copy_",
+        )),
+    }
 }
 
 type Op<'a> = &'a (dyn Fn(&sg::Tensor) -> sg::Result<sg::Tensor> + Sync);
@@ -178,7 +188,7 @@ impl Tensor {
     /// What `backward` has accumulated in this leaf. It can be set, or cleared with None.
     #[getter]
     fn grad(&self) -> Option<Tensor> {
-        self.value().grad().map(Tensor::from)
+        self.0.grad().map(Tensor)
     }
 
     #[setter]
@@ -197,8 +207,12 @@ impl Tensor {
         crate::autograd::backward(py, self.value().into(), gradient)
     }
 
-    /// Gives this leaf new elements, off the graph, and returns it.
+    /// Gives this parameter, or gradient, new elements off the graph, and returns it.
     fn copy_(this: Bound<'_, Self>, values: Dense) -> PyResult<Bound<'_, Self>> {
+        if !this.get().0.is_trained() {
+            let why = "copy_ is for leaves that require gradients, and their gradients: other tensors are not views";
+            return Err(PyValueError::new_err(why));
+        }
         this.get().0.set(&values.0).map_err(raise).map(|()| this)
     }
 
@@ -463,6 +477,11 @@ impl Tensor {
                 "a tensor shares no memory with NumPy; it must be copied",
             ));
         }
+        if self.requires_grad() && sg::is_grad_enabled() {
+            return Err(PyTypeError::new_err(
+                "NumPy would lose this tensor's gradient; use its numpy or detach method",
+            ));
+        }
         let options = PyDict::new(py);
         options.set_item("dtype", dtype)?;
         py.import("numpy")?.call_method("asarray", (self.numpy(py)?,), Some(&options))
@@ -470,6 +489,13 @@ impl Tensor {
 
     fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
         exchange(this.py(), "reduce_tensor")?.call1((this,))
+    }
+
+    fn __format__<'py>(this: &Bound<'py, Self>, spec: &str) -> PyResult<Bound<'py, PyAny>> {
+        match spec {
+            "" => Ok(this.repr()?.into_any()),
+            _ => this.get().item(this.py())?.call_method1("__format__", (spec,)),
+        }
     }
 
     fn __repr__(&self) -> String {

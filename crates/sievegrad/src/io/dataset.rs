@@ -60,9 +60,8 @@ impl GraphDataset {
             }
         }
         let features = read_matrix(&features_path)?;
-        if let rows = features.shape()[0]
-            && rows != nodes
-        {
+        let rows = features.shape()[0];
+        if rows != nodes {
             return Err(malformed(
                 &features_path,
                 format!("there are {rows} rows, but the graph has {nodes} nodes"),

@@ -6,7 +6,7 @@ use super::linear::add_bias;
 use crate::error::ensure;
 use crate::ops::IndexMap;
 use crate::sparse::assemble;
-use crate::{AnyTensor, Axes, DType, Device, Factor, Result, Rng, SparseTensor, Tensor};
+use crate::{AnyTensor, Axes, DType, Device, Factor, Format, Result, Rng, SparseTensor, Tensor};
 
 /// `adjacency @ x @ weight + bias`
 #[derive(Debug, Clone)]
@@ -51,19 +51,23 @@ impl GcnConv {
     }
 }
 
-/// `D^-1/2 A D^-1/2` as CSR, where `D` holds the row sums. It is differentiable in the weights.
+/// `D^-1/2 A D^-1/2`, where `D` holds the row sums. It is differentiable in the weights.
 ///
 /// With `self_loops`, each node that has no loop first gets one of weight 1. A node of degree 0
-/// scales by 0.
+/// scales by 0. The result has the format of `adjacency`, except that CSC with loops gives CSR.
 pub fn gcn_normalize(adjacency: &SparseTensor, self_loops: bool) -> Result<SparseTensor> {
     let [rows, cols] = adjacency.shape();
     ensure!(rows == cols, Shape, "gcn_normalize: shape {:?} is not square", adjacency.shape());
     let weights = adjacency.to_dtype(adjacency.dtype().to_float())?;
-    let weights = if self_loops { with_missing_loops(&weights)? } else { weights }.to_csr()?;
+    let weights = match (self_loops, adjacency.format()) {
+        (false, _) => weights,
+        (true, Format::Coo) => with_missing_loops(&weights)?,
+        (true, _) => with_missing_loops(&weights)?.to_csr()?,
+    };
     let degrees = weights.sum(1)?;
     if let Some(node) = degrees.lt(0)?.to_vec::<bool>()?.iter().position(|&negative| negative) {
         return Err(crate::Error::Invalid(format!(
-            "gcn_normalize: the weights of row {node} have a negative sum"
+            "gcn_normalize: in the adjacency matrix, the weights of row {node}, counted from 0, have a negative sum"
         )));
     }
     let scale = power_or_zero(&degrees, -0.5)?;

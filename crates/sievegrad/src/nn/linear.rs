@@ -24,7 +24,8 @@ impl Linear {
         Ok(Self { weight, pattern: None, bias: Some(bias) })
     }
 
-    /// A layer that learns only the stored entries of an `[outputs, inputs]` weight.
+    /// A layer whose new parameters start at a sparse `[outputs, inputs]` weight. Only the stored
+    /// entries learn.
     pub fn sparse(weight: &SparseTensor, bias: Option<&Tensor>) -> Result<Self> {
         let bias = bias.map(Parameter::new).transpose()?;
         Ok(Self {

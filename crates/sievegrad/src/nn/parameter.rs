@@ -23,12 +23,16 @@ use crate::{Device, Differentiable, Result, Tensor, is_grad_enabled, no_grad};
 /// # Ok::<(), sievegrad::Error>(())
 /// ```
 #[derive(Debug, Clone)]
-pub struct Parameter(Arc<RwLock<Tensor>>);
+pub struct Parameter {
+    value: Arc<RwLock<Tensor>>,
+    /// The leaf whose gradient this is a handle to.
+    gradient_of: Option<Tensor>,
+}
 
 /// A handle to `tensor` as it is, which is frozen unless it requires gradients.
 impl From<Tensor> for Parameter {
     fn from(tensor: Tensor) -> Self {
-        Self(Arc::new(RwLock::new(tensor)))
+        Self { value: Arc::new(RwLock::new(tensor)), gradient_of: None }
     }
 }
 
@@ -40,7 +44,20 @@ impl Parameter {
 
     /// The current value. Later updates do not change it, or any graph built on it.
     pub fn get(&self) -> Tensor {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.value.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// A handle to the gradient. Changes made through it reach the leaf, until a backward pass or
+    /// a clearing replaces that gradient.
+    pub fn grad(&self) -> Option<Parameter> {
+        let leaf = self.get();
+        Some(Self { value: Self::from(leaf.grad()?).value, gradient_of: Some(leaf) })
+    }
+
+    /// Whether this is a leaf that requires gradients, or the gradient of one.
+    pub fn is_trained(&self) -> bool {
+        let current = self.get();
+        self.gradient_of.is_some() || current.requires_grad() && current.is_leaf()
     }
 
     /// Replaces the elements with `values`, in this parameter's dtype and on its device. It stays
@@ -72,6 +89,11 @@ impl Parameter {
             );
             return self.set(result);
         }
+        ensure!(
+            is_grad_enabled() || current.is_leaf(),
+            Invalid,
+            "changing a recorded result under no_grad would cut it from the graph"
+        );
         self.update(|current| current.with_values(result)?.to_dtype(dtype))
     }
 
@@ -96,13 +118,21 @@ impl Parameter {
     }
 
     fn update(&self, next: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<()> {
-        let mut current = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        *current = next(&current)?;
+        let mut current = self.value.write().unwrap_or_else(PoisonError::into_inner);
+        let next = next(&current)?;
+        if let Some(leaf) = &self.gradient_of
+            && leaf
+                .grad()
+                .is_some_and(|gradient| gradient.array.shares_elements_with(&current.array))
+        {
+            leaf.set_grad(Some(&next))?;
+        }
+        *current = next;
         Ok(())
     }
 
     /// A number that is the same for clones of this handle, and for no other live one.
-    pub(crate) fn identity(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
+    pub fn identity(&self) -> usize {
+        Arc::as_ptr(&self.value).addr()
     }
 }

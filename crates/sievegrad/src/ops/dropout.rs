@@ -17,7 +17,7 @@ impl Tensor {
         );
         ensure!(self.dtype().is_float(), DType, "dropout: {} is not a float dtype", self.dtype());
         if rate == 0.0 {
-            return Ok(self.clone());
+            return Ok(self.alias());
         }
         let memory = self.array.backend()?.dropout(&self.array, rate, seed)?;
         let dropped = Recorder::new(self.array.sibling(memory, self.shape()));

@@ -51,7 +51,10 @@ impl SparseTensor {
     pub fn sum(&self, axes: impl Into<Axes>) -> Result<Tensor> {
         let (axes, shape) = (axes.into(), self.shape());
         let reduced = axes.select("sum", &shape)?;
-        let values = self.values().to_dtype(self.dtype().promote(DType::I64))?;
+        let dtype = self.dtype().promote(DType::I64);
+        // A row adds up in one chain, which would drift in f32.
+        let chained = if dtype.is_float() && reduced.contains(&false) { DType::F64 } else { dtype };
+        let values = self.values().to_dtype(chained)?;
         let sums = match reduced[..] {
             [true, true] => values.sum(None)?,
             // Entries that lie together add up fastest as a product, if its ones cost little.
@@ -64,6 +67,6 @@ impl SparseTensor {
                 values.scatter_by(&self.pattern().positions_in(&kept)?)?
             }
         };
-        sums.in_shape(axes.result_shape(&shape, &reduced))
+        sums.to_dtype(dtype)?.in_shape(axes.result_shape(&shape, &reduced))
     }
 }

@@ -63,6 +63,10 @@ impl Array {
         Self { storage: self.storage.clone(), shape: shape.into(), dtype: self.dtype }
     }
 
+    pub fn shares_elements_with(&self, other: &Array) -> bool {
+        Arc::ptr_eq(&self.storage, &other.storage)
+    }
+
     pub fn len(&self) -> usize {
         self.shape.iter().product()
     }

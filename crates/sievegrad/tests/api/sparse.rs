@@ -80,6 +80,15 @@ fn absent_times_nan_is_zero_and_stored_zero_times_nan_is_nan() -> Result<()> {
 }
 
 #[test]
+fn a_long_f32_row_or_column_sums_without_drift() -> Result<()> {
+    let row = from_dense(&Tensor::full([1, 1 << 20], 0.1, DType::F32)?, 0.0)?;
+    for sum in [row.sum(1)?, row.to_coo()?.sum(1)?, row.t()?.sum(0)?] {
+        assert_eq!((sum.dtype(), sum.item::<f32>()?), (DType::F32, 0.1 * (1 << 20) as f32));
+    }
+    Ok(())
+}
+
+#[test]
 fn an_empty_matrix_has_zero_offsets() -> Result<()> {
     assert_eq!(triplets(&[], [3, 5]).to_csr()?.pattern().compressed()?[0], [0, 0, 0, 0]);
     Ok(())

@@ -127,7 +127,7 @@ fn misuse_is_named() -> Result<()> {
     assert_refused(gcn_normalize(&triplets(&[], [2, 3]), true), "not square");
     assert_refused(
         gcn_normalize(&triplets(&[(1, 0, -3.0)], [2, 2]), true),
-        "row 1 have a negative sum",
+        "row 1, counted from 0",
     );
     Ok(())
 }
