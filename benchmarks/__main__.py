@@ -47,12 +47,17 @@ def report(suite: str, ours: Timings, peers: dict[str, Timings]) -> None:
     for index, timing in sorted(ours.items()):
         case = SUITES[suite].cases[index]
         rivals = [timings.get(index) for timings in peers.values()]
+        if not any(rivals):
+            print(f"left out: {case.name}, {case.width}: no peer ran it")
+            continue
         best = min(filter(None, rivals), key=lambda rival: rival["seconds"])
         ratios.append(best["seconds"] / timing["seconds"])
         plan = "-" if timing["plan_bytes"] is None else f"{timing['plan_bytes'] / 1e3:.0f}"
         own = [milliseconds(timing), milliseconds(timing, "first_seconds"), plan]
         versus = [*map(milliseconds, rivals), f"{ratios[-1]:.2f}x", best["variant"]]
         rows.append([case.name, str(case.width), *own, *versus])
+    if not ratios:
+        return
     print_table(rows)
     mean = statistics.geometric_mean(ratios)
     print(f"{suite}: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x", flush=True)

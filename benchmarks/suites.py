@@ -77,7 +77,10 @@ def _sampled(case: Case) -> Array:
     return np.concatenate([np.einsum("ek,ek->e", case.g[rows[s]], case.x[cols[s]]) for s in steps])
 
 
-def expected(operation: str, case: Case) -> list[Array]:
+def expected(operation: str, case: Case) -> list[Array] | None:
+    """An epoch has no one right answer; its loss must fall."""
+    if operation == "gcn":
+        return None
     if operation == "sddmm":
         return [_sampled(case)]
     if operation == "backward":

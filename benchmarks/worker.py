@@ -7,6 +7,7 @@ import sys
 import time
 import warnings
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -42,17 +43,40 @@ def median_seconds(variant: Variant) -> float:
     return statistics.median(samples)
 
 
-def verify(variant: Variant, first: Any, wanted: list[Array] | None) -> None:
-    got = variant.results(first)
+class WrongResult(Exception):
+    pass
+
+
+def verify(variant: Variant, result: Any, wanted: list[Array] | None) -> None:
+    got = variant.results(result)
     if wanted is None:
         losses = [variant.call() for _ in range(TRAINING_CHECK_EPOCHS)]
         if not variant.results(losses[-1])[0] < got[0]:
-            raise SystemExit(f"{variant.name}: the loss did not fall")
+            raise WrongResult("the loss did not fall")
         return
     for ours, right in zip(got, wanted, strict=True):
         error = np.linalg.norm(ours.ravel() - right.ravel()) / np.linalg.norm(right)
         if not error < 1e-4:
-            raise SystemExit(f"{variant.name}: wrong result, relative error {error:.1e}")
+            raise WrongResult(f"wrong result, relative error {error:.1e}")
+
+
+def measure(variant: Variant, wanted: list[Array] | None) -> dict[str, Any]:
+    start = time.perf_counter()
+    first = variant.call()
+    variant.wait()
+    first_seconds = time.perf_counter() - start
+    verify(variant, first, wanted)
+    del first
+    seconds = median_seconds(variant)
+    # Plans are built after a few calls, and must give the right result too.
+    if wanted is not None:
+        verify(variant, variant.call(), wanted)
+    return {
+        "variant": variant.name,
+        "seconds": seconds,
+        "first_seconds": first_seconds,
+        "plan_bytes": variant.plan_bytes() if variant.plan_bytes else None,
+    }
 
 
 def main(contender: str, suite_name: str, device: str) -> None:
@@ -66,26 +90,17 @@ def main(contender: str, suite_name: str, device: str) -> None:
         if not case.present:
             continue
         case = replace(case)  # a copy, so that its operands are freed after this turn
-        wanted = None if suite.operation == "gcn" else expected(suite.operation, case)
+        wanted = cache(partial(expected, suite.operation, case))
         for variant in variants_of(case, device):
-            start = time.perf_counter()
-            first = variant.call()
-            variant.wait()
-            first_seconds = time.perf_counter() - start
-            verify(variant, first, wanted)
-            del first
-            # Plans are built after a few calls, and must give the right result too.
-            seconds = median_seconds(variant)
-            if wanted is not None:
-                verify(variant, variant.call(), wanted)
-            timing = {
-                "case": index,
-                "variant": variant.name,
-                "seconds": seconds,
-                "first_seconds": first_seconds,
-                "plan_bytes": variant.plan_bytes() if variant.plan_bytes else None,
-            }
-            print(json.dumps(timing), flush=True)
+            try:
+                print(json.dumps({"case": index, **measure(variant, wanted())}), flush=True)
+            except (WrongResult, RuntimeError) as error:
+                if contender == "ours":
+                    raise
+                why = str(error).splitlines()[0][:100]
+                print(
+                    f"left out: {variant.name}, {case.name}, {case.width}: {why}", file=sys.stderr
+                )
 
 
 if __name__ == "__main__":

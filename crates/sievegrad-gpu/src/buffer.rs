@@ -6,7 +6,7 @@ use crate::{Error, Gpu, Result};
 
 /// Every buffer is padded to whole quads of the widest type, so kernels may load its last
 /// elements four at a time. They never use what the padding holds.
-const PADDING: usize = 4 * size_of::<f64>();
+pub(crate) const PADDING: usize = 4 * size_of::<f64>();
 
 /// Kernels index elements with 32 bits.
 const MOST_BYTES: u64 = (1 << 32) * size_of::<f32>() as u64 - PADDING as u64;

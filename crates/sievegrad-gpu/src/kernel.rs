@@ -20,6 +20,9 @@ pub(crate) const WIDEST_TEAM: usize = 8;
 #[derive(Clone, Copy)]
 pub(crate) struct Kernel {
     pub variant: Variant,
+    /// How many cubes should fit on a multiprocessor, which decides each lane's registers.
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code))]
+    pub resident_cubes: usize,
     /// Declares the function's parameters and expands it.
     pub expand: fn(&mut Signature, Variant),
 }
@@ -73,6 +76,7 @@ macro_rules! kernel {
                 vector: $vector,
                 constants: std::array::from_fn(|_| constants.next().unwrap_or(0)),
             },
+            resident_cubes: 2,
             expand: |signature, variant| match (variant.precision, variant.vector) {
                 (Precision::F32, 4) => expand::<f32, Const<4>>(signature, variant.constants),
                 (Precision::F32, 2) => expand::<f32, Const<2>>(signature, variant.constants),

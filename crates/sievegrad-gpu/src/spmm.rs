@@ -83,12 +83,13 @@ pub(crate) fn slots_kernel(
     per_lane: usize,
     quads: usize,
 ) -> Kernel {
-    kernel!(sum_slots(
+    let kernel = kernel!(sum_slots(
         precision, vector;
         slots: input, columns: input, values: input, dense: input, out: output, partials: output;
         slot_count, shared_slots, rows, vectors, tiles;
         team, per_lane, quads
-    ))
+    ));
+    Kernel { resident_cubes: if precision == Precision::F32 { 4 } else { 3 }, ..kernel }
 }
 
 pub(crate) fn spills_kernel(precision: Precision, vector: usize) -> Kernel {

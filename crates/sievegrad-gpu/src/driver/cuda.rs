@@ -11,6 +11,7 @@ use cudarc::driver::sys::{self, CUdeviceptr, CUresult};
 use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
 
 use super::{Allocation, Driver, Launch, no_such_device, nvrtc, own};
+use crate::buffer::PADDING;
 use crate::kernel::{CUBE, Kernel, Variant};
 use crate::{Error, Result};
 
@@ -128,7 +129,20 @@ impl Cuda {
                 requested: bytes as u64,
                 available: result::mem_get_info()?.0 as u64,
             }),
-            address => Ok(Block { owner: self, address: address?, bytes }),
+            address => {
+                let block = Block { owner: self, address: address?, bytes };
+                // Kernels load a buffer's padding with its last quad, and write none.
+                // SAFETY: every block is at least that long.
+                unsafe {
+                    result::memset_d8_async(
+                        block.address + (bytes - PADDING) as u64,
+                        0,
+                        PADDING,
+                        stream,
+                    )?
+                };
+                Ok(block)
+            }
         }
     }
 

@@ -41,8 +41,10 @@ pub(super) fn compile(kernel: Kernel, architecture: &str) -> Result<Compiled> {
     // NVRTC has all of this header that the kernels use built in, so users need no toolkit.
     let source = program.to_string().replace("#include <cuda_runtime.h>", "");
     // Left to itself, the compiler saves registers by waiting for each load before the next.
-    let source = source
-        .replace(&format!("__launch_bounds__({CUBE})"), &format!("__launch_bounds__({CUBE}, 2)"));
+    let source = source.replace(
+        &format!("__launch_bounds__({CUBE})"),
+        &format!("__launch_bounds__({CUBE}, {})", kernel.resident_cubes),
+    );
     let cubin = to_cubin(&source, architecture).map_err(failed)?;
     Ok(Compiled { cubin, shared_bytes: program.shared_memory_size() as u32 })
 }
