@@ -62,6 +62,9 @@ def with_gradients(product: Product, a: torch.Tensor, x: torch.Tensor, g: torch.
 
 def backward(case: Case, device: str) -> Iterator[Variant]:
     a, x, g = operands(case, device)
-    a.requires_grad_(), x.requires_grad_()
+    # With 32-bit indices, the "sum" product's gradient for x is wrong on unsymmetric patterns.
+    indices = a.crow_indices().long(), a.col_indices().long()
+    wide = torch.sparse_csr_tensor(*indices, a.values(), a.shape)
     for name, product in _products(device).items():
-        yield variant(name, partial(with_gradients, product, a, x, g), device)
+        matrix = (wide if name.endswith("sum") else a).requires_grad_()
+        yield variant(name, partial(with_gradients, product, matrix, x.requires_grad_(), g), device)

@@ -14,3 +14,7 @@ pub use sort::Arrangement;
 pub use spmm::spmm;
 pub use spmv::{PackedValues, spmv};
 pub use structure::{Structure, StructureError};
+
+/// A dense operand larger than this is not in L2, so its rows are asked for some entries ahead.
+const PREFETCHED_BYTES: usize = 1 << 20;
+const PREFETCH_ENTRIES: usize = 16;

@@ -6,8 +6,8 @@
 
 use fearless_simd::Simd;
 
-use super::Structure;
 use super::tiles::{BLOCK, entries_by_tile, entries_within};
+use super::{PREFETCH_ENTRIES, PREFETCHED_BYTES, Structure};
 use crate::context::{Destination, assert_shape, lines, share};
 use crate::simd::{StripKernel, Strips, Vector, run_in_strips};
 use crate::{Context, Number, OutOfMemory, Scalar};
@@ -42,10 +42,11 @@ pub fn sddmm<T: Scalar>(
     let work = out.len().saturating_mul(1 + lines::<T>(width)) / 3;
     let columns = structure.columns();
     let Some(order) = tile_order::<T>(structure, width)? else {
+        let prefetches = size_of_val(right) > PREFETCHED_BYTES;
         cx.split(out, MOST_LANES, work, &|start, out| {
             let (rows, columns) =
                 (&entry_rows[start..][..out.len()], &columns[start..][..out.len()]);
-            run_in_strips(cx.isa, width, Task { rows, columns, left, right, out });
+            run_in_strips(cx.isa, width, Task { rows, columns, left, right, prefetches, out });
         });
         return Ok(());
     };
@@ -58,7 +59,11 @@ pub fn sddmm<T: Scalar>(
             }
             let (rows, columns, dots) =
                 (&rows[..entries.len()], &picked[..entries.len()], &mut dots[..entries.len()]);
-            run_in_strips(cx.isa, width, Task { rows, columns, left, right, out: dots });
+            run_in_strips(
+                cx.isa,
+                width,
+                Task { rows, columns, left, right, prefetches: false, out: dots },
+            );
             for (&entry, &dot) in entries.iter().zip(&*dots) {
                 // SAFETY: the order is a permutation of the entries, and the tasks' shares are disjoint.
                 unsafe { out.at(entry as usize).write(dot) };
@@ -85,6 +90,7 @@ struct Task<'a, T> {
     columns: &'a [u32],
     left: &'a [T],
     right: &'a [T],
+    prefetches: bool,
     out: &'a mut [T],
 }
 
@@ -94,7 +100,7 @@ impl<T: Scalar> StripKernel<T::Wide> for Task<'_, T> {
         self,
         strips: Strips<S, V, VECTORS>,
     ) {
-        let Self { rows, columns, left, right, out } = self;
+        let Self { rows, columns, left, right, prefetches, out } = self;
         let dots = Dots::new(strips, left, right);
         let whole = out.len() / V::LANES * V::LANES;
         // A short last batch is padded by repeating its last entry.
@@ -107,8 +113,11 @@ impl<T: Scalar> StripKernel<T::Wide> for Task<'_, T> {
                 true => (&rows[first..], &columns[first..]),
                 false => (&last_rows[..], &last_columns[..]),
             };
+            let later = columns
+                .get(PREFETCH_ENTRIES..PREFETCH_ENTRIES + V::LANES)
+                .filter(|_| prefetches && first < whole);
             // SAFETY: these are a valid structure's indices, and the shapes were asserted.
-            let sums = unsafe { dots.batch(&rows[..V::LANES], &columns[..V::LANES]) };
+            let sums = unsafe { dots.batch(&rows[..V::LANES], &columns[..V::LANES], later) };
             if first < whole {
                 // SAFETY: this chunk is a whole vector long.
                 unsafe { sums.store(out.as_mut_ptr()) };
@@ -139,12 +148,12 @@ impl<'a, T: Scalar, S: Simd, V: Vector<S, Lane = T::Wide>, const VECTORS: usize>
         Self { strips, left, right, uncounted }
     }
 
-    /// One dot product per lane.
+    /// One dot product per lane. The rows `later` of `right` are asked for along the way.
     ///
     /// # Safety
     /// `rows` and `columns` must be rows of `left`, and rows of `right`.
     #[inline(always)]
-    unsafe fn batch(&self, rows: &[u32], columns: &[u32]) -> V {
+    unsafe fn batch(&self, rows: &[u32], columns: &[u32], later: Option<&[u32]>) -> V {
         let width = self.strips.width;
         let zero = V::splat(self.strips.simd, Number::ZERO);
         let mut sums = [zero; MOST_LANES];
@@ -152,6 +161,11 @@ impl<'a, T: Scalar, S: Simd, V: Vector<S, Lane = T::Wide>, const VECTORS: usize>
         unsafe {
             let left = |lane: usize| self.left.as_ptr().add(rows[lane] as usize * width);
             let right = |lane: usize| self.right.as_ptr().add(columns[lane] as usize * width);
+            let look_ahead = |lane: usize| {
+                if let Some(later) = later.filter(|_| size_of::<[V; VECTORS]>() > 128) {
+                    self.strips.prefetch(self.right.as_ptr().add(later[lane] as usize * width));
+                }
+            };
             if 2 * VECTORS > 8 && width > VECTORS * V::LANES {
                 for first in (0..V::LANES).step_by(4) {
                     let lanes = [0, 1, 2, 3].map(|lane| (first + lane).min(V::LANES - 1));
@@ -165,10 +179,12 @@ impl<'a, T: Scalar, S: Simd, V: Vector<S, Lane = T::Wide>, const VECTORS: usize>
             } else if all_equal(rows) {
                 let row = self.strips.load(left(0));
                 for (lane, sum) in sums[..V::LANES].iter_mut().enumerate() {
+                    look_ahead(lane);
                     *sum = self.dot(row, self.strips.load(right(lane)));
                 }
             } else {
                 for (lane, sum) in sums[..V::LANES].iter_mut().enumerate() {
+                    look_ahead(lane);
                     *sum = self.dot(self.strips.load(left(lane)), self.strips.load(right(lane)));
                 }
             }

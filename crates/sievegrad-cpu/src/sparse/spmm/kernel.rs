@@ -7,8 +7,7 @@ use fearless_simd::Simd;
 use crate::Scalar;
 use crate::context::Destination;
 use crate::simd::{StripKernel, Strips, Vector};
-
-const PREFETCH_ENTRIES: usize = 16;
+use crate::sparse::PREFETCH_ENTRIES;
 
 /// Only `spmm` makes these, from a valid structure and operands whose shapes it has asserted.
 #[derive(Clone, Copy)]

@@ -8,9 +8,9 @@ mod kernel;
 
 use self::blocking::Blocking;
 use self::kernel::{Product, Task};
-use super::Structure;
 use super::schedule::{rows_by_length, rows_of, total_work};
 use super::tiles::block_starts;
+use super::{PREFETCHED_BYTES, Structure};
 use crate::context::{Destination, assert_shape, lines};
 use crate::simd::run_in_strips;
 use crate::{Context, OutOfMemory, Scalar};
@@ -20,9 +20,6 @@ use crate::{Context, OutOfMemory, Scalar};
 const SORTED_ROW_BYTES: usize = 128;
 const SORTED_DENSE_BYTES: usize = 16 << 20;
 const SORTED_WINDOW: usize = 8192;
-
-/// A dense operand larger than this is not in L2, so its rows are asked for ahead of their use.
-const PREFETCHED_BYTES: usize = 1 << 20;
 
 /// `out = A @ dense`, where `A` holds `values` at `structure` and the others have `width` columns.
 pub fn spmm<T: Scalar>(
