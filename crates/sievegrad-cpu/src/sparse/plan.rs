@@ -26,13 +26,21 @@ impl<T> OnReuse<T> {
     pub fn get(&self, bytes: usize, build: impl FnOnce() -> T) -> Option<&T> {
         self.built().or_else(|| {
             let due = self.uses.fetch_add(1, Relaxed) >= USES_WITHOUT_A_PLAN;
-            (due && zeroed_vec::<u8>(bytes).is_ok()).then(|| self.plan.get_or_init(build))
+            (due && zeroed_vec::<u8>(bytes).is_ok()).then(|| cached(&self.plan, build))
         })
     }
 
     pub fn built(&self) -> Option<&T> {
         self.plan.get()
     }
+}
+
+/// Builds outside the slot's lock, which a fork would leave held. Racing threads may both build.
+pub(super) fn cached<T>(slot: &OnceLock<T>, build: impl FnOnce() -> T) -> &T {
+    slot.get().unwrap_or_else(|| {
+        let built = build();
+        slot.get_or_init(|| built)
+    })
 }
 
 #[derive(Default)]

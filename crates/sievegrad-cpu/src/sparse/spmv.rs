@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use fearless_simd::Simd;
 
-use super::plan::OnReuse;
+use super::plan::{OnReuse, cached};
 use super::schedule::rows_by_length;
 use super::{Structure, spmm};
 use crate::context::{Destination, assert_shape, share};
@@ -70,8 +70,7 @@ pub fn spmv<T: Scalar>(
     assert_shape(vector, cols, 1);
     assert_shape(out, rows, 1);
     let plan = &structure.plans.slices;
-    let pack =
-        || plan.get_or_init(|| Slices::new(structure, offsets)).as_ref()?.pack(offsets, values);
+    let pack = || cached(plan, || Slices::new(structure, offsets)).as_ref()?.pack(offsets, values);
     let (plan, packed) = match (packed.0.get(32 * values.len(), pack), plan.get()) {
         (Some(Some((id, packed))), Some(Some(plan))) if *id == plan.id => (plan, packed),
         _ => return spmm(cx, structure, values, vector, 1, out),
