@@ -107,7 +107,7 @@ fn coo_costs_its_entries_however_large_its_shape_and_long_its_history() {
 }
 
 #[test]
-fn a_constant_matrix_costs_no_sddmm_and_saves_no_operand() {
+fn a_product_with_a_constant_matrix_saves_no_dense_operand() {
     let peak = peak_bytes(|| {
         let a = coo(&[0], &[0], &Tensor::new(&[1.0f32], [1])?, [50_000, 50_000])?.to_csr()?;
         let x = Tensor::ones([50_000, 5], DType::F32)?.requires_grad_()?;
