@@ -132,3 +132,73 @@ def test_a_step_reaches_the_sparse_tensor_that_shares_the_values():
     (a @ [3.0, -4.0]).backward()
     steps.step()
     assert_allclose(a.values.numpy(), [0.9, -1.9])
+
+
+def test_a_checkpoint_takes_any_arguments_and_repeats_its_dropout():
+    def block(a, x, rate, rng):
+        y = (a @ x).dropout(rate, rng.seed()).tanh()
+        return y, a * y
+
+    gradients = []
+    for run in block, lambda *arguments: sg.checkpoint(block, *arguments):
+        a, x = matrix().requires_grad_(), sg.tensor(np.eye(3) / 3, requires_grad=True)
+        dense, sparse = run(a, x, 0.3, sg.Rng(5))
+        (dense.sum() + sparse.sum()).backward()
+        gradients.append(np.append(a.grad.values, x.grad))
+    assert_allclose(*gradients)
+    assert np.any(gradients[0])
+
+
+def test_custom_rules_in_tensors_have_every_order_and_in_numpy_the_first():
+    cube = sg.custom_op(lambda a: a * a * a, lambda g, y, a: 3 * g * a * a)
+    softplus = sg.activation(lambda x: np.logaddexp(x, 0), lambda x: x.sigmoid())
+    assert sg.gradcheck(lambda a: softplus(cube(a).to_dense()), matrix(), order=3)
+
+    sine = sg.custom_op(np.sin, lambda g, y, x: g.numpy() * np.cos(x.numpy()))
+    assert sg.gradcheck(sine, sg.tensor([0.3, 2.0]))
+    with pytest.raises(ValueError, match="no second or forward derivative"):
+        sg.hessian(lambda x: sine(x).sum(), sg.tensor([0.3]))
+    with pytest.raises(ZeroDivisionError):
+        sg.custom_op(np.sin, lambda g, y, x: 1 / 0)(sg.ones(1, requires_grad=True)).backward()
+    with pytest.raises(TypeError, match="not sparse"):
+        softplus(matrix())
+
+
+class Model(sg.nn.Module):
+    def __init__(self, seed):
+        rng = sg.Rng(seed)
+        self.table = sg.nn.Embedding(9, 4, rng=rng)
+        self.layers = [sg.nn.GATConv(4, 2, heads=2, rng=rng), sg.nn.SAGEConv(4, 1, rng=rng)]
+        self._graph = matrix().astype("float32")
+
+    def forward(self, items):
+        return self.layers[1](self._graph, self.layers[0](self._graph, self.table(items)))
+
+
+def test_a_model_and_its_optimizer_resume_from_files(tmp_path):
+    def step(model, optimizer):
+        optimizer.zero_grad()
+        loss = (model([7, 2, 7]) ** 2).sum()
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    runs = [(model, sg.optim.Adam(model.parameters(), 0.1)) for model in (Model(0), Model(1))]
+    step(*runs[0])
+    for saved, fresh in zip(*runs, strict=True):
+        sg.save(tmp_path / "state.safetensors", saved.state_dict())
+        fresh.load_state_dict(sg.load(tmp_path / "state.safetensors"))
+    assert [step(*runs[0]) for _ in range(3)] == [step(*runs[1]) for _ in range(3)]
+    assert list(Model(0).state_dict())[:2] == ["table.weight", "layers.0.weight"]
+
+
+def test_an_embeddings_gradient_is_sparse_and_can_be_scaled_or_replaced():
+    table = copy.deepcopy(sg.nn.Embedding.from_weights(np.zeros((4, 2))))
+    optimizer = sg.optim.SGD(table.parameters(), lr=1.0)
+    table([[3, 1], [3, 3]]).sum().backward()
+    assert table.weight.grad.nnz == 4
+    table.weight.grad *= 2
+    optimizer.step()
+    table.weight.grad = sg.coo([0], [1], [5.0], (4, 2))
+    optimizer.step()
+    assert table.weight.tolist() == [[0, -5], [-2, -2], [0, 0], [-6, -6]]

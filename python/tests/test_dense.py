@@ -19,6 +19,11 @@ UNARY = {
     "leaky_relu": lambda x: np.where(x > 0, x, 0.01 * x),
     "log": np.log,
     "sqrt": np.sqrt,
+    "sin": np.sin,
+    "cos": np.cos,
+    "expm1": np.expm1,
+    "log1p": np.log1p,
+    "elu": lambda x: np.where(x > 0, x, np.expm1(x)),
 }
 OPERATORS = ["add", "sub", "mul", "truediv", "eq", "ne", "lt", "le", "gt", "ge"]
 PRECISIONS = [("float32", 1e-5), ("float64", 1e-13)]
@@ -56,7 +61,7 @@ def test_powers(exponent, rng):
     assert_allclose((sg.tensor(x) ** exponent).numpy(), x**exponent, 1e-14)
 
 
-@pytest.mark.parametrize("name", ["sum", "mean", "max", "min"])
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "min", "prod"])
 @pytest.mark.parametrize("axis", [None, 0, -1, (0, 2), ()])
 @pytest.mark.parametrize("keepdims", [False, True])
 def test_reductions(name, axis, keepdims, rng):
@@ -84,12 +89,32 @@ def test_matmul(left, right, rng):
         assert_allclose(got.numpy(), a @ b, atol=1e-12, strict=True)
 
 
-@pytest.mark.parametrize(
-    "rows", [2, -1, slice(1, None, 2), slice(None, None, -1), [3, 0, 3], [], [[0], [1]]]
-)
-def test_rows_are_indexed_as_in_numpy(rows):
-    x = np.arange(24).reshape(4, 3, 2)
-    assert_array_equal(sg.tensor(x)[rows].numpy(), x[rows], strict=True)
+def test_dense_functions_of_several_tensors(rng):
+    a, b = rng.normal(size=(3, 4)), rng.uniform(0.5, 2, (3, 4))
+    x, y = sg.tensor(a), sg.tensor(b)
+    for got, want in [
+        (
+            sg.where(((x > 0) & (y > 1)) | ~(x > -1), x, 2),
+            np.where(((a > 0) & (b > 1)) | (a <= -1), a, 2),
+        ),
+        (sg.concat([x, b], 1), np.concatenate([a, b], 1)),
+        (sg.stack([x, y, x], -1), np.stack([a, b, a], -1)),
+        (sg.add_n([x, y, b[0]]), a + b + b[0]),
+        (y**x + 2**x, b**a + 2**a),
+        (x.maximum(y) - x.minimum(0), np.maximum(a, b) - np.minimum(a, 0)),
+        (x.diag(1).diag(-1), np.diag(np.diag(a, 1), -1)),
+        (x.trace(), np.trace(a)),
+        (x.expand_dims(1).transpose(2, 0, 1).squeeze().flatten(), a.T.ravel()),
+        (sg.zeros((2, 1)) + sg.ones(3) + sg.full((), 2), np.full((2, 3), 3.0)),
+    ]:
+        assert_allclose(got.numpy(), want, strict=True)
+
+
+def test_bfloat16_rounds_to_eight_bits_and_reaches_numpy_as_float32():
+    x = sg.tensor([257.0, 259.0], dtype=sg.bfloat16)
+    for same in x, sg.tensor(x), x.astype(x.dtype), copy.deepcopy(x):
+        assert (same.dtype, same.nbytes) == ("bfloat16", 4)
+        assert_array_equal(same.numpy(), np.array([256, 260], "float32"), strict=True)
 
 
 def test_masks_scatter_and_shapes():
@@ -117,7 +142,7 @@ def test_a_tensor_is_a_copy_of_any_view(view):
 @pytest.mark.parametrize(
     ("given", "kept"),
     [
-        *((name, name) for name in ["bool", "int32", "int64", "float32", "float64"]),
+        *((name, name) for name in ["bool", "int32", "int64", "float16", "float32", "float64"]),
         (">f4", "float32"),
         (">i4", "int32"),
         ("uint8", "int32"),
@@ -146,7 +171,9 @@ def test_tensors_pickle_and_copy_as_independent_leaves():
         (lambda x: x @ x, ValueError, "inner dimensions differ"),
         (lambda x: x[2], IndexError, "index 2 is out of range"),
         (lambda x: x[10**30], IndexError, "out of range"),
-        (lambda x: x[0, 1], TypeError, "indexed by rows"),
+        (lambda x: x[0, 1, 2], IndexError, "too many"),
+        (lambda x: x[::0], ValueError, "step cannot be 0"),
+        (lambda x: x & x, TypeError, "take bools"),
         (lambda x: x[[0.5]], TypeError, "must be integers"),
         (lambda x: x.sum(5), IndexError, "axis 5"),
         (lambda x: x + "one", TypeError, "cannot make a tensor of str"),

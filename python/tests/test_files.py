@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import scipy.io
 import scipy.sparse as sp
 import sievegrad as sg
@@ -15,13 +16,13 @@ ROOT = Path(__file__).parents[2]
 # What SciPy cannot read, or reads wrongly.
 TRUE_VALUES = {
     "fortran_exponents.mtx": [[150, 0], [-0.025, 3]],
-    "vector_array.mtx": [[101], [202], [0], [404]],
-    "vector_coordinate.mtx": [[101], [202], [0], [404]],
+    "vector_array.mtx": [101, 202, 0, 404],
+    "vector_coordinate.mtx": [101, 202, 0, 404],
 }
 
 
 def written_out(loaded):
-    return (loaded.to_dense() if isinstance(loaded, sg.SparseTensor) else loaded).numpy()
+    return loaded.to_dense().numpy()
 
 
 def files(data, *kinds):
@@ -52,7 +53,9 @@ def test_valid_and_borderline_files_load_rightly_or_are_refused_by_name(data, tm
             cause = "range|not a size|not from 1"
         else:
             expected = TRUE_VALUES.get(path.name) or by_scipy(path, tmp_path)
-            assert_array_equal(written_out(sg.load(path)), expected, err_msg=str(path))
+            loaded = written_out(sg.load(path))
+            expected = np.ravel(expected) if path.name.startswith("vector") else expected
+            assert_array_equal(loaded, expected, err_msg=str(path))
             continue
         with pytest.raises(ValueError, match=cause):
             sg.load(path)
@@ -70,6 +73,68 @@ def test_real_matrices_load_as_in_scipy(name, data):
     ours, theirs = sg.load(path).to_csr().to_scipy(), scipy.io.mmread(path).tocsr()
     for part in "indptr", "indices", "data":
         assert np.array_equal(getattr(ours, part), getattr(theirs, part))
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_scipys_archives_load(compressed, rng, tmp_path):
+    matrix, path = sp.random_array((6, 8), density=0.3, rng=rng), tmp_path / "a.npz"
+    formats = [matrix.asformat(name) for name in ("coo", "csr", "csc", "dia")]
+    others = [matrix.tobsr((2, 4)), matrix.reshape((2, 3, 8)), sp.csr_matrix(matrix > 0.5)]
+    for saved in *formats, *others, sp.csr_array(np.array([0, 3, 0], "uint8")):
+        sp.save_npz(path, saved, compressed)
+        assert_array_equal(written_out(sg.load(path)), saved.toarray())
+    np.savez(path, format="coo", shape=matrix.shape, data=matrix.data, coords=matrix.coords)
+    assert_array_equal(written_out(sg.load(path)), matrix.toarray())
+
+
+def test_scipy_and_numpy_read_what_is_saved(tmp_path):
+    a = sg.random((8, 8), 0.1, seed=0)
+    for saved in a, a + a.T, a - a.T, a.to_csc(), a.to_bsr(2), a.to_bsr(3), a.to_nm(4, 4):
+        for name, read in [
+            ("a.npz", lambda path: sp.load_npz(path).toarray()),
+            ("a.mtx.gz", lambda path: scipy.io.mmread(path).toarray()),
+            ("a.mtx.bz2", lambda path: scipy.io.mmread(path).toarray()),
+            ("a.npy", np.load),
+        ]:
+            sg.save(tmp_path / name, saved)
+            assert_array_equal(read(tmp_path / name), written_out(saved), strict=True)
+    sg.save(tmp_path / "a.npz", a.reshape(2, 4, 8))
+    assert_array_equal(sp.load_npz(tmp_path / "a.npz").toarray().ravel(), written_out(a).ravel())
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", ">i2", "u2", "u4", ">u8", "f2", ">f4", "f8"])
+def test_numpys_arrays_load_in_any_order_and_byte_order(dtype, tmp_path):
+    array = np.arange(24).reshape(2, 3, 4).astype(dtype)
+    for saved in array, array.T, array[1, 2, 3], array[:0]:
+        np.save(tmp_path / "a.npy", saved)
+        assert_array_equal(sg.load(tmp_path / "a.npy").numpy(), saved)
+    np.savez(tmp_path / "a.npz", first=array, second=array.T)
+    assert sg.load(tmp_path / "a.npz")["second"].tolist() == array.T.tolist()
+
+
+@pytest.mark.parametrize(
+    ("array", "cause"),
+    [([1j], "complex"), ([{}], "pickled"), (["a"], "U1"), (np.array([2**63], "u8"), "int64")],
+)
+def test_arrays_that_make_no_tensor_are_refused_by_name(array, cause, tmp_path):
+    np.save(tmp_path / "a.npy", array)
+    with pytest.raises(ValueError, match=rf"a\.npy: .*{cause}"):
+        sg.load(tmp_path / "a.npy")
+
+
+def test_safetensors_files_are_those_of_the_safetensors_package(tmp_path):
+    path, a = tmp_path / "a.safetensors", sg.eye(2, 3, dtype="float16")
+    sg.save(path, {"a": a, "odd": np.ones(3, bool), "b": np.arange(3.0)})
+    arrays = safetensors.numpy.load_file(path)
+    assert {name: array.tolist() for name, array in arrays.items()} == {
+        "a.indptr": [0, 1, 2],
+        "a.indices": [0, 1],
+        "a.values": [1, 1],
+        "odd": [True] * 3,
+        "b": [0, 1, 2],
+    }
+    safetensors.numpy.save_file({"w": np.eye(2, dtype="uint8")}, path, {"format": "pt"})
+    assert sg.load(path)["w"].tolist() == [[1, 0], [0, 1]]
 
 
 def test_unreadable_files_raise_os_errors(tmp_path):

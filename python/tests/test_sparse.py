@@ -64,6 +64,54 @@ def test_entrywise_ops_give_the_dense_answer(layout, rng):
     assert_allclose(a.sum(0).numpy(), dense.sum(0))
 
 
+def test_blocks_and_other_ranks_go_to_scipy_and_back(rng):
+    blocks = sp.random_array((6, 8), density=0.2, rng=rng).tobsr((2, 4))
+    cube = sp.random_array((3, 4, 5), density=0.2, rng=rng)
+    for matrix in blocks, cube, sp.coo_array([0.0, 2.0, 0.0]):
+        back = sg.from_scipy(matrix).to_scipy()
+        assert (back.format, back.nnz) == (matrix.format, matrix.nnz)
+        assert_array_equal(back.toarray(), matrix.toarray(), strict=True)
+    assert sg.from_scipy(blocks).blocksize == (2, 4)
+    assert_array_equal(sg.from_scipy(blocks).blocks(), blocks.sorted_indices().data)
+
+
+@pytest.mark.parametrize("layout", ["bsr3x2", "2:4"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_forms_that_scipy_lacks_pickle_exactly_and_reach_scipy_as_csr(layout, dtype):
+    a = sg.eye(4, 7, 1, dtype, layout).requires_grad_()
+    clone, matrix = pickle.loads(pickle.dumps(a)), a.to_scipy()
+    assert (repr(clone), clone.dtype) == (repr(a), dtype)
+    assert (matrix.format, matrix.dtype, matrix.nnz) == ("csr", "float32", a.nnz)
+    assert_array_equal(matrix.toarray(), np.eye(4, 7, 1))
+
+
+def test_constructors_take_scipys_arguments():
+    for arguments in [
+        ([1.0, 2.0], 1),
+        ([[1.0, 2.0], [3.0]], [0, -1]),
+        ([1.0, -2.0], [0, 1], (2, 3)),
+    ]:
+        assert_array_equal(sg.diags(*arguments).to_dense(), sp.diags(*arguments).toarray())
+    made = sg.random(20, 30, 0.1, seed=1), sg.random((20, 30), density=0.1, seed=1)
+    assert (made[0].nnz, (made[0] != made[1]).sum().item()) == (60, 0)
+    builder = sg.Builder((2, 2), "int64")
+    builder.add((1, 0), 2**60)
+    builder.add((1, 0), 1)
+    assert (builder.build().get(1, 0), builder.build().get(0, 0)) == (2**60 + 1, 0)
+
+
+def test_in_place_sums_may_grow_a_pattern_unless_it_is_being_trained():
+    total = alias = sg.eye(2)
+    total += sg.eye(2, k=1)
+    assert alias.to_dense().tolist() == [[1, 1], [0, 1]]
+    total.requires_grad_().sum().backward()
+    with sg.no_grad():
+        total -= 0.5 * total.grad
+        with pytest.raises(ValueError, match="cannot change its pattern"):
+            total += sg.eye(2, k=-1)
+    assert (total.values.tolist(), total.requires_grad) == ([0.5] * 3, True)
+
+
 def test_unsorted_scipy_input_is_sorted_and_summed_without_being_touched():
     matrix = sp.csr_array(([1.0, 2.0, 4.0], [2, 0, 2], [0, 3]), shape=(1, 3))
     a = sg.from_scipy(matrix)
@@ -92,14 +140,27 @@ def test_from_dense_compares_in_the_arrays_precision():
         (lambda a: sg.coo([-1], [0], [1], (1, 2)), IndexError, "row index -1"),
         (lambda a: sg.coo([0.5], [0], [1], (1, 2)), TypeError, "must be integers"),
         (lambda a: sg.coo([0], [0], [1], (-1, 2)), ValueError, "negative size"),
-        (lambda a: sg.coo([0], [0], [1], (2,)), ValueError, "not a matrix"),
+        (lambda a: sg.coo([0], [0], [1], (2,)), ValueError, "2 lists of indices do not fit"),
         (lambda a: sg.coo([[0]], [[0]], [1], (2, 2)), ValueError, "one-dimensional"),
         (lambda a: sg.from_scipy(np.eye(2)), TypeError, "not a SciPy sparse matrix"),
         (lambda a: sg.from_scipy(sp.eye_array(2, dtype=complex)), TypeError, "complex"),
         (lambda a: sg.tensor(a.to_scipy()), TypeError, "from_scipy"),
         (lambda a: a @ np.ones(3), ValueError, "inner dimensions differ"),
         (lambda a: a.with_values([1, 2]), ValueError, "values of shape"),
-        (lambda a: a != 0, TypeError, "cannot be compared"),
+        (lambda a: a == 0, TypeError, "comparison of a sparse tensor is not sparse"),
+        (lambda a: a + 1, TypeError, "map_values.*to_dense"),
+        (lambda a: a + sg.eye(3), ValueError, "do not broadcast"),
+        (lambda a: a[2, 0], IndexError, "index 2 is out of range for axis 0"),
+        (lambda a: a.get(0), IndexError, "1 indices do not fit"),
+        (lambda a: a.to_nm(2, 5), ValueError, "no N:M pattern"),
+        (lambda a: a.to_bsr((0, 1)), ValueError, "a block cannot have shape"),
+        (lambda a: a.matmul(a, "max"), TypeError, "reduce is for sparse @ dense"),
+        (lambda a: a.matmul([1, 2], "median"), ValueError, "unknown reduction"),
+        (lambda a: a.matmul(a.T, memory_limit=1), MemoryError, "over the limit"),
+        (lambda a: a.norm(2), ValueError, "order 2 over 2 axes"),
+        (lambda a: sg.concat([]), ValueError, "nothing to join"),
+        (lambda a: sg.random((2, 2), 1.5), ValueError, "density 1.5"),
+        (lambda a: sg.Builder((2, 2), "int32").add((0, 0), 2**40), ValueError, "too large"),
         (lambda a: np.asarray(a), TypeError, "to_dense"),
         (lambda a: a.exp(), TypeError, "map_values.*to_dense"),
         (lambda a: sg.coo([], [], [], (10**7, 10**7)).to_dense(), MemoryError, "out of memory"),

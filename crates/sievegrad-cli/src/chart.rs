@@ -1,10 +1,9 @@
-//! A line chart in Braille characters, each a grid of 2 x 4 dots.
+//! A line chart for the terminal.
+
+use crate::braille;
 
 const COLUMNS: usize = 60;
 const ROWS: usize = 10;
-
-/// The bit of each dot, by its row and column within a character.
-const DOTS: [[u32; 2]; 4] = [[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x80]];
 
 /// One finite value per epoch, of which there is at least one.
 pub fn line(values: &[f64]) -> String {
@@ -18,25 +17,19 @@ pub fn line(values: &[f64]) -> String {
         (((high - value) / (high - low) * (height - 1) as f64).round() as usize).min(height - 1)
     };
 
-    let mut cells = [[0; COLUMNS]; ROWS];
-    for x in 0..width {
+    let is_on_line = |y: usize, x: usize| {
         let (from, to) = (depth_at(x.saturating_sub(1)), depth_at(x));
-        for y in from.min(to)..=from.max(to) {
-            cells[y / 4][x / 2] |= DOTS[y % 4][x % 2];
-        }
-    }
+        (from.min(to)..=from.max(to)).contains(&y)
+    };
 
     let mut chart = String::new();
-    for (row, cells) in cells.iter().enumerate() {
+    for (row, dots) in braille::lines([height, width], is_on_line).enumerate() {
         let label = match row {
             0 => format!("{high:7.3} ┤"),
             _ if row == ROWS - 1 => format!("{low:7.3} ┤"),
             _ => format!("{:7} │", ""),
         };
-        let dots = cells
-            .iter()
-            .map(|&bits| char::from_u32(0x2800 + bits).filter(|_| bits != 0).unwrap_or(' '));
-        chart += (label + &dots.collect::<String>()).trim_end();
+        chart += (label + &dots).trim_end();
         chart += "\n";
     }
     let last = format!("epoch {}", values.len());

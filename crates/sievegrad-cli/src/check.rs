@@ -5,8 +5,8 @@ use std::io::Write;
 
 use clap::Args;
 use indicatif::ProgressIterator;
+use sievegrad::Device;
 use sievegrad::conformance::{self, Outcome};
-use sievegrad::{DType, Device};
 
 #[derive(Args)]
 pub struct Options {
@@ -30,8 +30,7 @@ pub fn run(Options { device }: Options, out: &mut impl Write) -> crate::Outcome 
 
     let (mut tallies, mut failures) = (BTreeMap::<_, Tally>::new(), Vec::new());
     for case in conformance::cases()?.iter().progress() {
-        let dtypes = [DType::F32, DType::F64, DType::I32, DType::I64];
-        for dtype in dtypes.into_iter().filter(|dtype| dtype.is_float() || case.takes_integers) {
+        for dtype in case.dtypes() {
             let tally = tallies.entry(case.op).or_default();
             match case.check(device, dtype) {
                 Outcome::Passed { error } => {
@@ -47,10 +46,10 @@ pub fn run(Options { device }: Options, out: &mut impl Write) -> crate::Outcome 
         }
     }
 
-    writeln!(out, "{:18} passed  failed  unsupported  worst error", "operation")?;
+    writeln!(out, "{:22} passed  failed  unsupported  worst error", "operation")?;
     for (op, Tally { passed, failed, unsupported, worst_error }) in &tallies {
         let error = if *passed > 0 { format!("{worst_error:.1e}") } else { "-".into() };
-        writeln!(out, "{op:18} {passed:6}  {failed:6}  {unsupported:11}  {error:>11}")?;
+        writeln!(out, "{op:22} {passed:6}  {failed:6}  {unsupported:11}  {error:>11}")?;
     }
     failures.iter().try_for_each(|failure| writeln!(out, "FAILED {failure}"))?;
     let total = |count: fn(&Tally) -> usize| tallies.values().map(count).sum::<usize>();

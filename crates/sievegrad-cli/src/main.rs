@@ -1,8 +1,14 @@
 //! The `sievegrad` command.
 
+mod bench;
+mod braille;
 mod chart;
 mod check;
-mod gcn;
+mod convert;
+mod file;
+mod info;
+mod model;
+mod spy;
 mod train;
 
 use std::io::{self, Write};
@@ -16,15 +22,30 @@ use clap::Parser;
 enum Command {
     /// Train a graph network to classify nodes
     Train(train::Options),
+    /// Describe a file's tensors, and draw where a matrix's entries are
+    Info(info::Options),
+    /// Save a file's tensors as another kind of file
+    Convert(convert::Options),
+    /// Time the main operations on a matrix, beside dense
+    Bench(bench::Options),
     /// Check a device's results against the reference back end
     Check(check::Options),
 }
 
-type Outcome = Result<(), Box<dyn std::error::Error>>;
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+/// The middle of at least one number.
+fn median(mut numbers: Vec<f64>) -> f64 {
+    numbers.sort_by(f64::total_cmp);
+    numbers[numbers.len() / 2].midpoint(numbers[(numbers.len() - 1) / 2])
+}
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Train(options) => train::run(options, &mut io::stdout()),
+        Command::Info(options) => info::run(options, &mut io::stdout()),
+        Command::Convert(options) => convert::run(options),
+        Command::Bench(options) => bench::run(options, &mut io::stdout()),
         Command::Check(options) => check::run(options, &mut io::stdout()),
     };
     let reader_left = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;

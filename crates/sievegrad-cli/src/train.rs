@@ -4,27 +4,27 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Instant;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use sievegrad::io::GraphDataset;
-use sievegrad::{AnyTensor, Device, Tensor};
+use sievegrad::{AnyTensor, Device, Tensor, cross_entropy};
 
-use crate::gcn::Gcn;
-use crate::{Outcome, chart};
+use crate::model::{Kind, Model};
+use crate::{Outcome, chart, median};
 
 #[derive(Args)]
 pub struct Options {
-    /// Holds adjacency.mtx[.gz], features.mtx[.gz], labels.txt and split.txt [default: a generated graph]
+    /// Holds adjacency.mtx or an edge list such as edges.csv, features.mtx, labels.txt and split.txt [default: a generated graph]
     folder: Option<PathBuf>,
     /// The kind of network
     #[arg(long, value_enum, default_value = "gcn")]
-    model: Model,
-    /// Width of the hidden layer
-    #[arg(long, value_name = "N", default_value = "16", value_parser = at_least_one)]
-    hidden: usize,
-    /// Steps over the whole graph
-    #[arg(long, value_name = "N", default_value = "200", value_parser = at_least_one)]
-    epochs: usize,
+    model: Kind,
+    /// Width of the hidden layer, or of each of its heads [default: 16 for gcn, 8 for gat]
+    #[arg(long, value_name = "N", value_parser = at_least_one)]
+    hidden: Option<usize>,
+    /// Steps over the whole graph; gat may stop sooner [default: 200 for gcn, 1000 for gat]
+    #[arg(long, value_name = "N", value_parser = at_least_one)]
+    epochs: Option<usize>,
     /// Seeds the weights and dropout
     #[arg(long, value_name = "N", default_value = "0")]
     seed: u64,
@@ -38,12 +38,6 @@ pub struct Options {
 
 fn at_least_one(text: &str) -> Result<usize, &'static str> {
     text.parse().ok().filter(|&number| number > 0).ok_or("it must be a whole number, at least 1")
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Model {
-    /// Two graph convolutions (Kipf and Welling)
-    Gcn,
 }
 
 struct Epoch {
@@ -68,9 +62,7 @@ pub fn run(options: Options, out: &mut impl Write) -> Outcome {
         .max_by(|a, b| a.1.validation_accuracy.total_cmp(&b.1.validation_accuracy))
         .expect("there is at least one epoch");
     let losses: Vec<f64> = history.iter().map(|epoch| epoch.loss).collect();
-    let mut times: Vec<f64> = history.iter().map(|epoch| epoch.milliseconds).collect();
-    times.sort_by(f64::total_cmp);
-    let epoch_ms = times[times.len() / 2].midpoint(times[(times.len() - 1) / 2]);
+    let epoch_ms = median(history.iter().map(|epoch| epoch.milliseconds).collect());
 
     if options.json {
         let report = serde_json::json!({
@@ -99,12 +91,11 @@ fn describe(data: &GraphDataset) -> String {
     format!("{} nodes, {edges} edges, {} {storage} features, {classes} classes", shape[0], shape[1])
 }
 
-fn train(options: &Options, data: &GraphDataset) -> Result<Vec<Epoch>, Box<dyn std::error::Error>> {
-    let mut model = match options.model {
-        Model::Gcn => Gcn::new(data, options.hidden, options.seed, options.device)?,
-    };
-    let labels = data.labels.gather(&data.train)?;
-    let epochs = options.epochs;
+fn train(options: &Options, data: &GraphDataset) -> Outcome<Vec<Epoch>> {
+    let mut model = Model::new(options.model, data, options.hidden, options.seed, options.device)?;
+    let (labels, validation_labels) =
+        (data.labels.gather(&data.train)?, data.labels.gather(&data.validation)?);
+    let epochs = options.epochs.unwrap_or(options.model.epochs());
     let bar = if io::stderr().is_terminal() {
         ProgressBar::new(epochs as u64)
     } else {
@@ -112,7 +103,7 @@ fn train(options: &Options, data: &GraphDataset) -> Result<Vec<Epoch>, Box<dyn s
     };
     bar.set_style(ProgressStyle::with_template("{wide_bar} epoch {pos}/{len}  {msg}")?);
 
-    let mut history = Vec::new();
+    let (mut history, mut best, mut last_gain) = (Vec::new(), [f64::NEG_INFINITY; 2], 0);
     for number in 1..=epochs {
         let start = Instant::now();
         let loss = model.train_step(&data.train, &labels)?;
@@ -129,8 +120,20 @@ fn train(options: &Options, data: &GraphDataset) -> Result<Vec<Epoch>, Box<dyn s
         history.push(Epoch { loss, milliseconds, validation_accuracy, test_accuracy });
         bar.set_message(format!("loss {loss:.3}  validation {:.1}%", 100.0 * validation_accuracy));
         bar.inc(1);
+
+        let Some(patience) = options.model.patience() else { continue };
+        let validation_loss: f64 =
+            cross_entropy(&scores.gather(&data.validation)?, &validation_labels)?.item()?;
+        for (best, score) in best.iter_mut().zip([validation_accuracy, -validation_loss]) {
+            if score > *best {
+                (*best, last_gain) = (score, number);
+            }
+        }
+        if number - last_gain >= patience {
+            break;
+        }
     }
-    bar.finish();
+    bar.abandon();
     Ok(history)
 }
 

@@ -38,6 +38,106 @@ fn the_seed_decides_the_run() {
 }
 
 #[test]
+fn gat_learns_the_generated_graph() {
+    let report = train(&["--model", "gat", "--hidden", "4", "--epochs", "60"]);
+    assert!(report["test_accuracy"].as_f64().unwrap() > 0.85, "{report}");
+}
+
+#[test]
+fn gat_stops_when_validation_has_stopped_improving() {
+    let folder = tempfile::tempdir().unwrap();
+    // The validation node looks like the first, and has the other's label.
+    let features = "%%MatrixMarket matrix array real general\n4 2\n1\n0\n1\n0\n0\n1\n0\n1\n";
+    let files = [
+        ("edges.txt", "0 2\n1 3\n"),
+        ("features.mtx", features),
+        ("labels.txt", "0\n1\n1\n1\n"),
+        ("split.txt", "train\ntrain\nval\ntest\n"),
+    ];
+    files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+    let report = train(&[folder.path().to_str().unwrap(), "--model", "gat"]);
+    assert!((100..200).contains(&report["epochs"].as_u64().unwrap()), "{report}");
+}
+
+/// A folder with a 4 x 6 matrix in it, and the path that a name has there.
+fn folder_with_matrix() -> impl Fn(&str) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("a.csv"), "# shape: 4 6\n0,0,1\n0,1,2\n0,2,3\n3,5,4\n")
+        .unwrap();
+    move |name| folder.path().join(name).to_str().unwrap().to_owned()
+}
+
+fn info(arguments: &[&str]) -> serde_json::Value {
+    serde_json::from_slice(&sievegrad(&[&["info", "--json"], arguments].concat()).stdout).unwrap()
+}
+
+#[test]
+fn info_describes_and_draws_a_matrix() {
+    let path = folder_with_matrix();
+    let expected = serde_json::json!({
+        "shape": [4, 6], "dtype": "float64", "format": "coo", "nnz": 4, "density": 4.0 / 24.0,
+        "row_lengths": {"min": 0, "median": 0.5, "mean": 1.0, "max": 3, "empty": 2},
+        "bytes": {"dense": 192, "coo": 64, "csr": 68, "csc": 76, "bsr 4x4": 208, "2:4": null, "4:8": 132},
+    });
+    assert_eq!(info(&[&path("a.csv"), "--spy", &path("spy.png")]), expected);
+    assert!(text(&sievegrad(&["info", &path("a.csv")]).stdout).contains("│⠉⠁⢀│"));
+
+    let file = std::io::BufReader::new(std::fs::File::open(path("spy.png")).unwrap());
+    let mut reader = png::Decoder::new(file).read_info().unwrap();
+    let mut pixels = vec![0; reader.output_buffer_size().unwrap()];
+    let width = reader.next_frame(&mut pixels).unwrap().width as usize;
+    assert_eq!([pixels[0], pixels[width - 1], pixels[pixels.len() - 1]], [0, 255, 0]);
+}
+
+#[test]
+fn info_costs_the_entries_however_large_the_shape() {
+    let path = folder_with_matrix();
+    std::fs::write(path("far.txt"), "0 4000000000\n").unwrap();
+    assert_eq!(
+        info(&[&path("far.txt"), "--spy", &path("spy.png")])["row_lengths"]["empty"],
+        4_000_000_000u64
+    );
+}
+
+#[test]
+fn convert_changes_the_file_the_format_and_the_dtype_or_writes_nothing() {
+    let path = folder_with_matrix();
+    let convert = |from, to, options: &[&str]| {
+        sievegrad(&[&["convert", &path(from), &path(to)], options].concat())
+    };
+    assert!(
+        convert("a.csv", "b.safetensors", &["--format", "bsr2x2", "--dtype", "bfloat16"])
+            .status
+            .success()
+    );
+    let described = info(&[&path("b.safetensors")]);
+    assert_eq!([&described["format"], &described["dtype"]], ["bsr 2x2", "bfloat16"]);
+    assert!(convert("b.safetensors", "c.mtx.gz", &["--format", "dense"]).status.success());
+    assert_eq!(info(&[&path("c.mtx.gz")])["nnz"], 4);
+
+    for (to, options, cause) in [
+        ("d.npz", &["--format", "2:4"][..], "2:4"),
+        ("d.xlsx", &[], "must end in"),
+        ("d.npz", &["--tensor", "w"], "no tensor named"),
+    ] {
+        let refused = convert("a.csv", to, options);
+        assert!(
+            refused.status.code() == Some(1) && text(&refused.stderr).contains(cause),
+            "{refused:?}"
+        );
+        assert!(!Path::new(&path(to)).exists());
+    }
+}
+
+#[test]
+fn bench_times_each_operation_beside_dense() {
+    let path = folder_with_matrix();
+    let output = sievegrad(&["bench", &path("a.csv")]);
+    let rows: Vec<_> = text(&output.stdout).lines().filter(|line| line.ends_with('x')).collect();
+    assert!(rows.len() == 7 && rows[0].starts_with("A @ vector"), "{output:?}");
+}
+
+#[test]
 fn one_epoch_still_draws_a_chart() {
     assert!(text(&sievegrad(&["train", "--epochs", "1"]).stdout).contains("epoch 1\n"));
 }
@@ -73,15 +173,27 @@ fn graph(name: &str) -> PathBuf {
         .join(name)
 }
 
+fn mean_accuracy(model: &str, name: &str) -> f64 {
+    let accuracy = |seed: u32| {
+        train(&[graph(name).to_str().unwrap(), "--model", model, "--seed", &seed.to_string()])["test_accuracy"].as_f64()
+    };
+    (0..10).map(|seed| accuracy(seed).unwrap()).sum::<f64>() / 10.0
+}
+
+#[test]
+#[ignore = "needs the citation graphs in SIEVEGRAD_DATA"]
+fn gat_comes_close_to_the_published_accuracy() {
+    for (name, least) in [("cora", 0.820), ("citeseer", 0.710), ("pubmed", 0.775)] {
+        let mean = mean_accuracy("gat", name);
+        assert!(mean >= least, "{name}: {mean}");
+    }
+}
+
 #[test]
 #[ignore = "needs the citation graphs in SIEVEGRAD_DATA"]
 fn gcn_reaches_the_published_accuracy_in_little_memory() {
     for (name, published) in [("cora", 0.815), ("citeseer", 0.703), ("pubmed", 0.790)] {
-        let accuracy = |seed: u32| {
-            train(&[graph(name).to_str().unwrap(), "--seed", &seed.to_string()])["test_accuracy"]
-                .as_f64()
-        };
-        let mean = (0..10).map(|seed| accuracy(seed).unwrap()).sum::<f64>() / 10.0;
+        let mean = mean_accuracy("gcn", name);
         assert!(mean >= published - 0.007, "{name}: {mean}");
     }
     #[cfg(target_os = "linux")]

@@ -42,6 +42,10 @@ impl Buffer {
         Ok(Self { block, start, bytes })
     }
 
+    pub(crate) fn truncate(&mut self, bytes: usize) {
+        self.bytes = self.bytes.min(bytes);
+    }
+
     /// The contents as elements of `T`.
     #[inline]
     pub fn as_slice<T: Pod>(&self) -> &[T] {

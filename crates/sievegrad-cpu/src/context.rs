@@ -61,6 +61,11 @@ impl Context<'_> {
         self.split_into(self.tasks_for(work), out, unit, fill);
     }
 
+    /// Runs each of `jobs`, in parallel if there are several.
+    pub fn each<J: Send>(&self, jobs: &mut [J], run: &(dyn Fn(&mut J) + Sync)) {
+        self.split_into(jobs.len(), jobs, 1, &|_, job| run(&mut job[0]));
+    }
+
     pub(crate) fn split_into<T: Send>(
         &self,
         tasks: usize,
@@ -88,6 +93,11 @@ impl Context<'_> {
 pub(crate) fn share(len: usize, tasks: usize, task: usize) -> Range<usize> {
     let boundary = |task: usize| len / tasks * task + task.min(len % tasks);
     boundary(task)..boundary(task + 1)
+}
+
+/// Takes the first `len` elements off `slice`, to hand them to a task.
+pub(crate) fn take_front<'a, T>(slice: &mut &'a mut [T], len: usize) -> &'a mut [T] {
+    slice.split_off_mut(..len).expect("the parts add up to the whole")
 }
 
 /// A slice that several tasks write, each in places that no other touches.

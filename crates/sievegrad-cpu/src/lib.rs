@@ -11,6 +11,7 @@
 mod buffer;
 mod context;
 mod dense;
+mod list;
 mod math;
 mod memory;
 mod scalar;
@@ -21,11 +22,16 @@ mod threads;
 pub use buffer::{Buffer, release_recycled_memory};
 pub use context::Context;
 pub use dense::{
-    Matrix, Position, Strided, arg_best, copy_strided, dropout, dropout_keeps, gather, map, matmul,
-    reduce, scatter_add, transpose,
+    Input, Matrix, Output, Rows, Scattered, Strided, arg_best, batched_matmul, concat, convert,
+    copy_strided, dropout, dropout_keeps, gather, map, matmul, reduce, scatter_add, transpose,
 };
+pub use list::List;
 pub use memory::{OutOfMemory, zeroed_vec};
 pub use scalar::{Flag, Number, Real, Scalar};
 pub use simd::Isa;
-pub use sparse::{Arrangement, PackedValues, Structure, StructureError, sddmm, spmm, spmv};
+pub use sparse::{
+    Arrangement, Blocks, Groups, PackedValues, Structure, StructureError, Triple, Union, Winners,
+    block_spmm, group_spmm, head_sddmm, head_spmm, product_row_lengths, product_structure, sddmm,
+    segment_reduce, segment_softmax, segment_softmax_gradient, spmm, spmm_extreme, spmv, union,
+};
 pub use threads::{Executor, Pool, num_threads, set_executor, set_num_threads};

@@ -1,10 +1,11 @@
 //! Element types. A kernel loads a [`Scalar`], computes in its [`Number`], and stores it back, so
-//! a new storage type such as bf16 needs one `impl` and no new kernel.
+//! a storage type such as bf16 needs one `impl` and no kernel of its own.
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::{self as fs, Simd};
+use half::{bf16, f16};
 
 use crate::math;
 use crate::simd::Vector;
@@ -77,7 +78,8 @@ pub trait Number: Scalar<Wide = Self> + PartialOrd {
     }
 }
 
-/// A floating-point [`Number`]. All but `power` compile to SIMD inside a kernel.
+/// A floating-point [`Number`]. The `quick_` functions compile to SIMD inside a kernel, as `exp`
+/// and the like do, but give NaN for the arguments that need their exact twin.
 #[allow(missing_docs)]
 pub trait Real:
     Number
@@ -91,7 +93,14 @@ pub trait Real:
     fn exp(self) -> Self;
     fn ln(self) -> Self;
     fn tanh(self) -> Self;
+    fn exp_m1(self) -> Self;
+    fn ln_1p(self) -> Self;
+    /// The chance that a standard normal variable is below this.
+    fn normal_cdf(self) -> Self;
     fn power(self, exponent: Self) -> Self;
+    fn quick_power(self, exponent: Self) -> Self;
+    fn sin_cos(self) -> (Self, Self);
+    fn quick_sin_cos(self) -> (Self, Self);
 }
 
 macro_rules! number {
@@ -135,7 +144,13 @@ macro_rules! float {
             #[inline(always)] fn exp(self) -> $T { math::exp(self) }
             #[inline(always)] fn ln(self) -> $T { math::ln(self) }
             #[inline(always)] fn tanh(self) -> $T { math::tanh(self) }
+            #[inline(always)] fn exp_m1(self) -> $T { math::exp_m1(self) }
+            #[inline(always)] fn ln_1p(self) -> $T { math::ln_1p(self) }
+            #[inline(always)] fn normal_cdf(self) -> $T { math::normal_cdf(self) }
             #[inline(always)] fn power(self, exponent: $T) -> $T { self.powf(exponent) }
+            #[inline(always)] fn quick_power(self, exponent: $T) -> $T { math::quick_power(self, exponent) }
+            #[inline(always)] fn sin_cos(self) -> ($T, $T) { $T::sin_cos(self) }
+            #[inline(always)] fn quick_sin_cos(self) -> ($T, $T) { math::quick_sin_cos(self) }
         }
     };
 }
@@ -159,6 +174,56 @@ float!(f32, f32x4, f32x8, f32x16);
 float!(f64, f64x2, f64x4, f64x8);
 integer!(i32, i32x4, i32x8, i32x16);
 integer!(i64, i64x2, i64x4, i64x8);
+
+// `half`'s own conversions branch, or test the CPU on each call, and so do not vectorize.
+impl Scalar for bf16 {
+    type Wide = f32;
+
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        f32::from_bits(u32::from(self.to_bits()) << 16)
+    }
+
+    #[inline(always)]
+    fn narrow(wide: f32) -> Self {
+        let bits = wide.to_bits();
+        let rounded = if wide.is_nan() { bits | 1 << 22 } else { round_off(bits, 16) };
+        Self::from_bits((rounded >> 16) as u16)
+    }
+}
+
+/// What the exponent biases of f32 and f16 differ by, in f32's exponent field.
+const REBIAS: u32 = (127 - 15) << 23;
+
+impl Scalar for f16 {
+    type Wide = f32;
+
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        let (sign, magnitude) =
+            (u32::from(self.to_bits() & 0x8000), u32::from(self.to_bits() & 0x7fff));
+        let subnormal = (magnitude as i32 as f32 / (1 << 24) as f32).to_bits();
+        let normal = (magnitude << 13) + if magnitude >= 0x7c00 { 2 * REBIAS } else { REBIAS };
+        f32::from_bits(sign << 16 | if magnitude < 0x400 { subnormal } else { normal })
+    }
+
+    #[inline(always)]
+    fn narrow(wide: f32) -> Self {
+        let magnitude = wide.abs();
+        // f32's last place is f16's smallest step from 0.5 on, so the addition does the rounding.
+        let subnormal = (magnitude + 0.5).to_bits().wrapping_sub(0.5f32.to_bits());
+        let normal = (round_off(magnitude.to_bits().wrapping_sub(REBIAS), 13) >> 13).min(0x7c00);
+        let finite = if magnitude < 1.0 / (1 << 14) as f32 { subnormal } else { normal };
+        let bits = if wide.is_nan() { 0x7e00 } else { finite };
+        Self::from_bits((wide.to_bits() >> 16 & 0x8000 | bits) as u16)
+    }
+}
+
+/// Adds what makes dropping the low `count` bits round to nearest, with ties to even.
+#[inline(always)]
+fn round_off(bits: u32, count: u32) -> u32 {
+    bits.wrapping_add((1 << (count - 1)) - 1 + (bits >> count & 1))
+}
 
 /// A stored boolean. Unlike `bool`, every byte is a valid one: 0 is false, and the rest are true.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]

@@ -1,14 +1,14 @@
 //! Python arguments as the library's types. Arrays go through `sievegrad._exchange`.
 
-use pyo3::IntoPyObjectExt;
+use std::str::FromStr;
+
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyFloat, PyInt};
+use pyo3::types::{PyBool, PyFloat, PyInt, PyString};
 use sievegrad as sg;
 
 use crate::error::raise;
-use crate::sparse::SparseTensor;
-use crate::tensor::Tensor;
+use crate::tensor::{Base, SparseTensor, wrap};
 
 pub fn exchange<'py>(py: Python<'py>, function: &str) -> PyResult<Bound<'py, PyAny>> {
     py.import("sievegrad._exchange")?.getattr(function)
@@ -33,18 +33,24 @@ macro_rules! argument {
 argument!(
     /// A dense tensor, or anything that `tensor` takes.
     Dense(sg::Tensor),
-    |object| match object.cast::<Tensor>() {
-        Ok(tensor) => tensor.get().value(),
-        Err(_) => exchange(object.py(), "tensor")?.call1((object,))?.cast::<Tensor>()?.get().value(),
+    |object| match object.extract::<Any>()?.0 {
+        sg::AnyTensor::Dense(dense) => dense,
+        sg::AnyTensor::Sparse(_) => return Err(PyTypeError::new_err("a dense tensor is needed here; use to_dense or values")),
     }
 );
 
 argument!(
-    /// A tensor of any format.
+    /// A sparse tensor.
+    Sparse(sg::SparseTensor),
+    |object| object.cast::<SparseTensor>()?.as_super().get().value().into_sparse().map_err(raise)?
+);
+
+argument!(
+    /// A tensor of any format, or anything that `tensor` takes.
     Any(sg::AnyTensor),
-    |object| match object.cast::<SparseTensor>() {
-        Ok(sparse) => sparse.get().value().into(),
-        Err(_) => object.extract::<Dense>()?.0.into(),
+    |object| match object.cast::<Base>() {
+        Ok(tensor) => tensor.get().value(),
+        Err(_) => exchange(object.py(), "tensor")?.call1((object,))?.cast::<Base>()?.get().value(),
     }
 );
 
@@ -63,9 +69,20 @@ argument!(
 );
 
 argument!(
-    /// Anything that `numpy.dtype` takes.
+    /// A number or a tensor of any format.
+    AnyOperand(sg::AnyOperand),
+    |object| match object.cast::<Base>() {
+        Ok(tensor) => (&tensor.get().value()).into(),
+        Err(_) => object.extract::<Operand>()?.0.into(),
+    }
+);
+
+argument!(
+    /// "bfloat16", or anything that `numpy.dtype` takes.
     DType(sg::DType),
-    |object| {
+    |object| if object.is_instance_of::<PyString>() && object.eq(sg::DType::BF16.name())? {
+        sg::DType::BF16
+    } else {
         let name = numpy::PyArrayDescr::new(object.py(), object)?.getattr("name")?;
         name.extract::<&str>()?.parse().map_err(raise)?
     }
@@ -109,37 +126,54 @@ impl<'py, T: for<'a> FromPyObject<'a, 'py, Error = PyErr>> FromPyObject<'_, 'py>
     }
 }
 
+/// Something that is given by its name, such as a device.
+pub struct Named<T>(pub T);
+
+impl<T: FromStr<Err = sg::Error>> FromPyObject<'_, '_> for Named<T> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        object.extract::<&str>()?.parse().map(Self).map_err(raise)
+    }
+}
+
 impl<'py> IntoPyObject<'py> for Any {
     type Target = PyAny;
     type Output = Bound<'py, PyAny>;
     type Error = PyErr;
 
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
-        match self.0 {
-            sg::AnyTensor::Dense(dense) => Tensor::from(dense).into_bound_py_any(py),
-            sg::AnyTensor::Sparse(sparse) => SparseTensor::from(sparse).into_bound_py_any(py),
-        }
+        wrap(py, self.0.into())
     }
 }
 
-/// The handle to the values of a dense or sparse tensor, if `object` is one.
-pub fn handle(object: &Bound<PyAny>) -> Option<sg::nn::Parameter> {
-    match object.cast::<Tensor>() {
-        Ok(dense) => Some(dense.get().0.clone()),
-        Err(_) => Some(object.cast::<SparseTensor>().ok()?.get().parameter()),
-    }
+/// A tensor's result, computed with the GIL released.
+pub fn computed<T: Into<sg::AnyTensor> + Send>(
+    py: Python,
+    work: impl FnOnce() -> sg::Result<T> + Send,
+) -> PyResult<Any> {
+    crate::error::released(py, work).map(|tensor| Any(tensor.into()))
+}
+
+/// Tensors by name, from a mapping.
+pub fn named_tensors(mapping: &Bound<PyAny>) -> PyResult<sg::NamedTensors> {
+    let entry = |item: PyResult<Bound<PyAny>>| {
+        item?.extract::<(String, Any)>().map(|(name, tensor)| (name, tensor.0))
+    };
+    mapping.cast::<pyo3::types::PyMapping>()?.items()?.try_iter()?.map(entry).collect()
+}
+
+pub fn to_dict(tensors: sg::NamedTensors) -> std::collections::BTreeMap<String, Any> {
+    tensors.into_iter().map(|(name, tensor)| (name, Any(tensor))).collect()
+}
+
+pub fn matrix_shape(Shape(sizes): Shape) -> PyResult<[usize; 2]> {
+    sizes
+        .try_into()
+        .map_err(|sizes| PyValueError::new_err(format!("shape {sizes:?} is not a matrix")))
 }
 
 pub fn axes(axis: Option<Integers>, keepdims: bool) -> sg::Axes {
     let axes = axis.map(|listed| sg::Axes::from(&listed.0[..])).unwrap_or_default();
     if keepdims { axes.keep() } else { axes }
-}
-
-pub fn numpy_dtype(py: Python<'_>, dtype: sg::DType) -> PyResult<Bound<'_, numpy::PyArrayDescr>> {
-    numpy::PyArrayDescr::new(py, dtype.name())
-}
-
-/// The error for an op that takes no sparse operand there.
-pub fn needs_dense(op: &str) -> PyErr {
-    PyTypeError::new_err(format!("{op}; use map_values for the stored entries alone, or to_dense"))
 }

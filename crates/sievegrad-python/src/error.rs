@@ -9,6 +9,9 @@ pyo3::import_exception!(sievegrad._errors, OutOfRangeError);
 pub fn raise(error: Error) -> PyErr {
     let message = error.to_string();
     match error {
+        Error::Callback(cause) => {
+            cause.downcast().map_or_else(|_| PyValueError::new_err(message), |raised| *raised)
+        }
         Error::DType(_) => PyTypeError::new_err(message),
         Error::Index(_) => OutOfRangeError::new_err(message),
         Error::OutOfMemory(_) => PyMemoryError::new_err(message),
@@ -26,4 +29,9 @@ pub fn released<T: Send>(
     work: impl FnOnce() -> sievegrad::Result<T> + Send,
 ) -> PyResult<T> {
     py.detach(work).map_err(raise)
+}
+
+/// Runs a user's Python from within the library. `raise` gives its exception back unchanged.
+pub fn calling_back<T>(call: impl FnOnce(Python) -> PyResult<T>) -> sievegrad::Result<T> {
+    Python::attach(call).map_err(|raised| Error::Callback(raised.into()))
 }

@@ -1,12 +1,13 @@
 //! `sievegrad._core`: glue between Python and the library, with no logic of its own.
 
 mod autograd;
+mod construct;
 mod convert;
 mod error;
+mod functions;
 mod nn;
 mod optim;
 mod pattern;
-mod sparse;
 mod tensor;
 
 use pyo3::prelude::*;
@@ -15,40 +16,76 @@ use pyo3::prelude::*;
 mod _core {
     use std::path::PathBuf;
 
+    use pyo3::IntoPyObjectExt;
     use pyo3::exceptions::PyValueError;
     use pyo3::prelude::*;
+    use pyo3::types::PyMapping;
     use sievegrad as sg;
+    use sievegrad::io::Contents;
 
     #[pymodule_export]
-    use crate::autograd::{grad, gradcheck, is_grad_enabled, set_grad_enabled};
-    use crate::convert::{Any, Dense};
+    use crate::autograd::{
+        apply_activation, apply_custom_op, checkpoint, grad, gradcheck, hessian, hvp,
+        is_grad_enabled, jacobian, jvp, set_grad_enabled, vjp,
+    };
+    #[pymodule_export]
+    use crate::construct::{Builder, Rng, diags, from_dense, from_parts, random};
+    use crate::convert::{Any, Integer, named_tensors, to_dict};
     use crate::error::released;
     #[pymodule_export]
-    use crate::nn::{GcnConv, Linear, Rng, gcn_normalize, normalize_rows};
+    use crate::functions::{
+        add_n, attention, batched_matmul, block_diag, choose, concat, cross_entropy, kron,
+        masked_matmul, sddmm, stack,
+    };
+    #[pymodule_export]
+    use crate::nn::{
+        add_self_loops, embedding, gat_conv, gcn_conv, gcn_normalize, initial_weights, linear,
+        load_weights, move_weights, normalize_rows, sage_conv,
+    };
     #[pymodule_export]
     use crate::optim::{Adam, AdamW, Optimizer, Sgd};
     #[pymodule_export]
     use crate::pattern::Pattern;
     #[pymodule_export]
-    use crate::sparse::{SparseTensor, build_sparse, from_dense, sddmm};
-    #[pymodule_export]
-    use crate::tensor::{Tensor, from_bytes};
+    use crate::tensor::{Base, SparseTensor, Tensor, from_bytes};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 
-    /// The mean of -log(softmax(logits)) at each row's label.
+    /// The tensor in a file, or a dict if its tensors have names. The file's ending gives its kind.
     #[pyfunction]
-    fn cross_entropy(py: Python, logits: Dense, labels: Dense) -> PyResult<Tensor> {
-        released(py, || sg::cross_entropy(&logits.0, &labels.0)).map(Tensor::from)
+    fn load(py: Python, path: PathBuf) -> PyResult<Py<PyAny>> {
+        match released(py, || sg::io::read(path))? {
+            Contents::One(tensor) => Any(tensor).into_py_any(py),
+            Contents::Named(tensors) => to_dict(tensors).into_py_any(py),
+        }
     }
 
-    /// Reads a Matrix Market file: coordinates as a COO tensor, an array as a dense one.
+    /// Writes a tensor, or a dict of them, whole or not at all.
+    ///
+    /// The path ends in .safetensors, .npz or .npy, or in .mtx, .csv, .tsv, .txt or .edges and
+    /// perhaps .gz or .bz2.
     #[pyfunction]
-    fn load(py: Python, path: PathBuf) -> PyResult<Any> {
-        released(py, || sg::load(path)).map(Any)
+    fn save(py: Python, path: PathBuf, tensors: &Bound<PyAny>) -> PyResult<()> {
+        let contents = match tensors.cast::<PyMapping>() {
+            Ok(_) => Contents::Named(named_tensors(tensors)?),
+            Err(_) => Contents::One(tensors.extract::<Any>()?.0),
+        };
+        released(py, || sg::save(path, contents))
+    }
+
+    /// The bytes of the patterns of sums and products that are kept for their operands' next use.
+    #[pyfunction]
+    fn cache_nbytes() -> usize {
+        sg::cache_nbytes()
+    }
+
+    /// Sets the bound on `cache_nbytes`, which is 1 GiB at first, and returns what it was.
+    #[pyfunction]
+    fn set_cache_limit(nbytes: Integer<usize>) -> usize {
+        sg::set_cache_limit(nbytes.0)
     }
 
     /// Sets how many threads kernels use.

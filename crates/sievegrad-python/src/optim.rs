@@ -1,74 +1,75 @@
 //! `sievegrad.optim`
 
-use std::sync::{Mutex, PoisonError};
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use sievegrad::nn::Parameter;
-use sievegrad::optim;
+use sievegrad::optim::{self, Rule};
 
-use crate::convert::handle;
+use crate::convert::{Any, named_tensors, to_dict};
 use crate::error::{raise, released};
+use crate::tensor::{Base, handle};
 
-enum Kind {
-    Sgd(optim::Optimizer<optim::Sgd>),
-    Adam(optim::Optimizer<optim::Adam>),
-}
+type WithAnyRule = Box<optim::Optimizer<dyn Rule + Send>>;
 
 /// Updates dense tensors, and the values of sparse ones, along their gradients.
 #[pyclass(frozen, subclass, module = "sievegrad.optim")]
-pub struct Optimizer(Mutex<Kind>);
+pub struct Optimizer(Mutex<WithAnyRule>);
 
-/// Evaluates `$body` on the locked optimizer, whatever its rule.
-macro_rules! with_optimizer {
-    ($this:expr, $optimizer:ident => $body:expr) => {
-        match &mut *$this.0.lock().unwrap_or_else(PoisonError::into_inner) {
-            Kind::Sgd($optimizer) => $body,
-            Kind::Adam($optimizer) => $body,
-        }
-    };
+impl Optimizer {
+    fn locked(&self) -> MutexGuard<'_, WithAnyRule> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 #[pymethods]
 impl Optimizer {
     /// Updates every parameter that has a gradient.
     fn step(&self, py: Python) -> PyResult<()> {
-        released(py, || with_optimizer!(self, optimizer => optimizer.step()))
+        released(py, || self.locked().step())
     }
 
     /// Clears every parameter's gradient.
     fn zero_grad(&self) -> PyResult<()> {
-        with_optimizer!(self, optimizer => optimizer.zero_grad()).map_err(raise)
+        self.locked().zero_grad().map_err(raise)
     }
 
     /// The learning rate, which may be changed between steps.
     #[getter]
     fn lr(&self) -> f64 {
-        with_optimizer!(self, optimizer => optimizer.rule.lr)
+        self.locked().rule.lr()
     }
 
     #[setter]
     fn set_lr(&self, lr: f64) {
-        with_optimizer!(self, optimizer => optimizer.rule.lr = lr);
+        self.locked().rule.set_lr(lr);
+    }
+
+    /// The learning rate, and each parameter's step count and averages, ready for `save`.
+    fn state_dict(&self) -> PyResult<BTreeMap<String, Any>> {
+        self.locked().state_dict().map(to_dict).map_err(raise)
+    }
+
+    /// Carries on from a `state_dict`. One that does not fit changes nothing.
+    fn load_state_dict(&self, state: &Bound<PyAny>) -> PyResult<()> {
+        let state = named_tensors(state)?;
+        self.locked().load_state_dict(&state).map_err(raise)
     }
 }
 
-fn base<R: optim::Rule>(
+fn base(
     params: &Bound<PyAny>,
-    rule: R,
-    kind: fn(optim::Optimizer<R>) -> Kind,
+    rule: impl Rule + Send + 'static,
 ) -> PyResult<PyClassInitializer<Optimizer>> {
-    let parameter = |item: Bound<PyAny>| {
-        handle(&item).ok_or_else(|| {
-            PyTypeError::new_err(format!("an optimizer takes tensors, not {}", item.get_type()))
-        })
-    };
-    if handle(params).is_some() {
+    if params.is_instance_of::<Base>() {
         return Err(PyTypeError::new_err("an optimizer takes a list of tensors, not one tensor"));
     }
     let parameters =
-        params.try_iter()?.map(|item| parameter(item?)).collect::<PyResult<Vec<Parameter>>>()?;
-    Ok(Optimizer(Mutex::new(kind(optim::Optimizer::new(parameters, rule).map_err(raise)?))).into())
+        params.try_iter()?.map(|item| Ok(handle(&item?, "an optimizer")?.values().clone()));
+    let optimizer =
+        optim::Optimizer::new(parameters.collect::<PyResult<Vec<_>>>()?, rule).map_err(raise)?;
+    Ok(Optimizer(Mutex::new(Box::new(optimizer))).into())
 }
 
 /// Stochastic gradient descent, as in PyTorch.
@@ -86,8 +87,7 @@ impl Sgd {
         weight_decay: f64,
         nesterov: bool,
     ) -> PyResult<PyClassInitializer<Self>> {
-        Ok(base(params, optim::Sgd { lr, momentum, nesterov, weight_decay }, Kind::Sgd)?
-            .add_subclass(Self))
+        Ok(base(params, optim::Sgd { lr, momentum, nesterov, weight_decay })?.add_subclass(Self))
     }
 }
 
@@ -103,7 +103,7 @@ macro_rules! adam {
             #[pyo3(signature = (params, lr = 1e-3, betas = [0.9, 0.999], eps = 1e-8, weight_decay = $decay))]
             fn new(params: &Bound<PyAny>, lr: f64, betas: [f64; 2], eps: f64, weight_decay: f64) -> PyResult<PyClassInitializer<Self>> {
                 let rule = optim::Adam { lr, betas: betas.into(), eps, weight_decay, decoupled: $decoupled };
-                Ok(base(params, rule, Kind::Adam)?.add_subclass(Self))
+                Ok(base(params, rule)?.add_subclass(Self))
             }
         }
     };

@@ -2,27 +2,32 @@
 
 use numpy::PyArray1;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 use sievegrad as sg;
 
+use crate::convert::{Any, Dense, Integer, computed};
 use crate::error::released;
 
-type IndexArrays<'py> = (Bound<'py, PyArray1<i64>>, Bound<'py, PyArray1<i64>>);
-
 /// Where a sparse tensor's entries are. Tensors that share one share its cached plans.
+///
+/// Its operations take values apart from it, which may have an axis of heads: (nnz, heads).
 #[pyclass(frozen, module = "sievegrad")]
 pub struct Pattern(pub sg::Pattern);
 
-fn to_numpy<'py>(py: Python<'py>, arrays: [&[u32]; 2]) -> IndexArrays<'py> {
-    arrays
-        .map(|indices| PyArray1::from_iter(py, indices.iter().map(|&index| i64::from(index))))
-        .into()
+fn to_numpy<'py>(py: Python<'py>, lists: &[&[u32]]) -> PyResult<Bound<'py, PyTuple>> {
+    PyTuple::new(
+        py,
+        lists
+            .iter()
+            .map(|list| PyArray1::from_iter(py, list.iter().map(|&index| i64::from(index)))),
+    )
 }
 
 #[pymethods]
 impl Pattern {
     #[getter]
-    pub fn shape(&self) -> (usize, usize) {
-        self.0.shape().into()
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.0.shape())
     }
 
     #[getter]
@@ -31,18 +36,33 @@ impl Pattern {
     }
 
     #[getter]
-    pub fn format(&self) -> String {
-        self.0.format().to_string()
+    fn format(&self) -> &'static str {
+        self.0.format().name()
     }
 
-    /// Copies of the row and the column of each entry, in the format's order.
-    fn coordinates<'py>(&self, py: Python<'py>) -> PyResult<IndexArrays<'py>> {
-        Ok(to_numpy(py, released(py, || self.0.coordinates())?))
+    /// For each axis, a copy of each entry's place along it, in the format's order.
+    fn coordinates<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        to_numpy(py, &released(py, || self.0.coordinates())?)
     }
 
-    /// Copies of indptr and indices: by columns for CSC, and otherwise by rows.
-    fn compressed<'py>(&self, py: Python<'py>) -> PyResult<IndexArrays<'py>> {
-        Ok(to_numpy(py, released(py, || self.0.compressed())?))
+    /// Copies of indptr and indices: by columns for CSC, of the blocks for BSR, and otherwise by rows.
+    fn compressed<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        to_numpy(py, &released(py, || self.0.compressed())?)
+    }
+
+    /// (nnz, heads) times (cols, heads, width), or (cols, width) for all heads, is (rows, heads, width).
+    fn matmul(&self, py: Python, values: Dense, x: Dense) -> PyResult<Any> {
+        computed(py, || self.0.matmul(&values.0, &x.0))
+    }
+
+    /// The values of `u @ v.T` at the entries. Operands (_, heads, width) give (nnz, heads).
+    fn sddmm(&self, py: Python, u: Dense, v: Dense) -> PyResult<Any> {
+        computed(py, || self.0.sddmm(&u.0, &v.0))
+    }
+
+    /// The softmax of the entries along `axis`, for each head apart.
+    fn softmax(&self, py: Python, values: Dense, axis: Integer<isize>) -> PyResult<Any> {
+        computed(py, || self.0.softmax(&values.0, axis.0))
     }
 
     fn __repr__(&self) -> String {

@@ -1,8 +1,13 @@
 //! A tensor whose format is known only at run time.
 
-use crate::{Differentiable, Factor, Operand, Result, SparseTensor, Tensor};
+use std::collections::BTreeMap;
 
-/// A dense or a sparse tensor, such as a file holds.
+use crate::{DType, Device, Differentiable, Result, SparseTensor, Tensor};
+
+/// Tensors by name, such as a model's weights or an optimizer's state.
+pub type NamedTensors = BTreeMap<String, AnyTensor>;
+
+/// A dense or a sparse tensor, such as a file holds. Its operations take any mix of the two.
 #[derive(Debug, Clone)]
 #[allow(missing_docs)]
 pub enum AnyTensor {
@@ -32,10 +37,32 @@ macro_rules! either {
     };
 }
 
+pub(crate) use either;
+
 impl AnyTensor {
     /// The size of each axis.
-    pub fn shape(&self) -> Vec<usize> {
-        either!(self, tensor => tensor.shape().to_vec())
+    pub fn shape(&self) -> &[usize] {
+        either!(self, tensor => tensor.shape())
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.values().dtype()
+    }
+
+    /// The same elements as `dtype`.
+    pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
+        self.map_values(|values| values.to_dtype(dtype))
+    }
+
+    /// The same elements, without their history.
+    pub fn detach(&self) -> Self {
+        either!(self, tensor => tensor.detach().into())
+    }
+
+    /// The same elements on `device`.
+    pub fn to(&self, device: Device) -> Result<Self> {
+        self.map_values(|values| values.to(device))
     }
 
     /// `function` of the stored values, in the same format.
@@ -48,15 +75,9 @@ impl AnyTensor {
         self.map_values(|values| values.dropout(rate, seed))
     }
 
-    /// The elementwise product, in the same format.
-    #[allow(clippy::should_implement_trait)]
-    pub fn mul(&self, other: impl Into<Operand>) -> Result<Self> {
-        either!(self, tensor => Ok(tensor.mul(other)?.into()))
-    }
-
-    /// The dense sum over `axes`.
-    pub fn sum(&self, axes: impl Into<crate::Axes>) -> Result<Tensor> {
-        either!(self, tensor => tensor.sum(axes))
+    /// This tensor, if it is dense.
+    pub fn as_dense(&self) -> Option<&Tensor> {
+        if let Self::Dense(dense) = self { Some(dense) } else { None }
     }
 
     /// The tensor with all of its zeros written out.
@@ -67,26 +88,17 @@ impl AnyTensor {
         }
     }
 
-    /// The matrix as CSR.
-    pub fn to_csr(&self) -> Result<SparseTensor> {
+    /// The tensor if it is sparse, and otherwise its nonzero elements.
+    pub fn into_sparse(self) -> Result<SparseTensor> {
         match self {
-            Self::Dense(dense) => crate::from_dense(dense, 0.0),
-            Self::Sparse(sparse) => sparse.to_csr(),
+            Self::Dense(dense) => crate::from_dense(&dense, 0.0),
+            Self::Sparse(sparse) => Ok(sparse),
         }
     }
-}
 
-impl Factor for AnyTensor {
-    fn times_dense(&self, dense: &Tensor) -> Result<Tensor> {
-        either!(self, tensor => tensor.times_dense(dense))
-    }
-
-    fn dense_times(&self, dense: &Tensor) -> Result<Tensor> {
-        either!(self, tensor => tensor.dense_times(dense))
-    }
-
-    fn as_dense(&self) -> Option<&Tensor> {
-        either!(self, tensor => tensor.as_dense())
+    /// The matrix as CSR.
+    pub fn to_csr(&self) -> Result<SparseTensor> {
+        self.clone().into_sparse()?.to_csr()
     }
 }
 

@@ -7,7 +7,8 @@ use sievegrad_cpu::{Flag, Scalar};
 
 use crate::{Error, Result};
 
-/// A tensor's element type. When two meet, the later one here wins, as in PyTorch.
+/// A tensor's element type. When two meet, the later one here wins, as in PyTorch, except that
+/// f16 and bf16 give f32. Those two are computed and accumulated in f32.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[allow(missing_docs)]
 #[non_exhaustive]
@@ -15,18 +16,26 @@ pub enum DType {
     Bool,
     I32,
     I64,
+    F16,
+    BF16,
     F32,
     F64,
 }
 
-/// Evaluates `$body` with `$T` as the stored type of `$dtype`. `numbers` leaves out bool and
-/// `floats` the integers too; ops check for those before they reach a back end.
+/// Evaluates `$body` with `$T` as the stored type of `$dtype`. `numbers` leaves out bool, `wide` the
+/// half-precision types too, and `reals` the integers as well; callers have seen to those.
 macro_rules! with_dtype {
-    (floats $dtype:expr, $T:ident => $body:expr) => {
+    (reals $dtype:expr, $T:ident => $body:expr) => {
         with_dtype!(@[F32 f32, F64 f64] $dtype, $T => $body)
     };
-    (numbers $dtype:expr, $T:ident => $body:expr) => {
+    (floats $dtype:expr, $T:ident => $body:expr) => {
+        with_dtype!(@[F16 half::f16, BF16 half::bf16, F32 f32, F64 f64] $dtype, $T => $body)
+    };
+    (wide $dtype:expr, $T:ident => $body:expr) => {
         with_dtype!(@[I32 i32, I64 i64, F32 f32, F64 f64] $dtype, $T => $body)
+    };
+    (numbers $dtype:expr, $T:ident => $body:expr) => {
+        with_dtype!(@[I32 i32, I64 i64, F16 half::f16, BF16 half::bf16, F32 f32, F64 f64] $dtype, $T => $body)
     };
     (@[$($Name:ident $Stored:ty),*] $dtype:expr, $T:ident => $body:expr) => {
         match $dtype {
@@ -39,14 +48,17 @@ macro_rules! with_dtype {
         }
     };
     ($dtype:expr, $T:ident => $body:expr) => {
-        with_dtype!(@[Bool sievegrad_cpu::Flag, I32 i32, I64 i64, F32 f32, F64 f64] $dtype, $T => $body)
+        with_dtype!(@[
+            Bool sievegrad_cpu::Flag, I32 i32, I64 i64, F16 half::f16, BF16 half::bf16, F32 f32, F64 f64
+        ] $dtype, $T => $body)
     };
 }
 pub(crate) use with_dtype;
 
 impl DType {
     /// Every dtype.
-    pub const ALL: [DType; 5] = [DType::Bool, DType::I32, DType::I64, DType::F32, DType::F64];
+    pub const ALL: [DType; 7] =
+        [DType::Bool, DType::I32, DType::I64, DType::F16, DType::BF16, DType::F32, DType::F64];
 
     /// NumPy's name for it.
     pub fn name(self) -> &'static str {
@@ -54,6 +66,8 @@ impl DType {
             DType::Bool => "bool",
             DType::I32 => "int32",
             DType::I64 => "int64",
+            DType::F16 => "float16",
+            DType::BF16 => "bfloat16",
             DType::F32 => "float32",
             DType::F64 => "float64",
         }
@@ -66,7 +80,7 @@ impl DType {
 
     /// Whether tensors of this type can have gradients.
     pub fn is_float(self) -> bool {
-        self >= DType::F32
+        self >= DType::F16
     }
 
     pub(crate) fn is_integer(self) -> bool {
@@ -75,7 +89,19 @@ impl DType {
 
     /// The type of a result that mixes the two.
     pub fn promote(self, other: DType) -> DType {
-        self.max(other)
+        match (self.min(other), self.max(other)) {
+            (DType::F16, DType::BF16) => DType::F32,
+            (_, later) => later,
+        }
+    }
+
+    /// The type that kernels compute this one in.
+    pub(crate) fn wide(self) -> DType {
+        match self {
+            DType::Bool => DType::I32,
+            DType::F16 | DType::BF16 => DType::F32,
+            _ => self,
+        }
     }
 
     /// Promotion with a 0-d tensor or a number, which only counts if it is of a higher kind.
@@ -107,7 +133,7 @@ impl FromStr for DType {
     }
 }
 
-/// A Rust type that tensors are made from and read as: `f32`, `f64`, `i32`, `i64` or `bool`.
+/// A Rust type that tensors are made from and read as: a float, `i32`, `i64` or `bool`.
 pub trait Element: Copy + Send + Sync + 'static + sealed::Stored {
     /// The dtype that holds it.
     const DTYPE: DType;
@@ -141,6 +167,8 @@ elements! {
     bool: Bool, Flag, |flag: Flag| flag.widen() != 0;
     i32: I32, i32, Scalar::widen;
     i64: I64, i64, Scalar::widen;
+    half::f16: F16, half::f16, std::convert::identity;
+    half::bf16: BF16, half::bf16, std::convert::identity;
     f32: F32, f32, Scalar::widen;
     f64: F64, f64, Scalar::widen;
 }

@@ -46,7 +46,10 @@ pub enum Error {
         /// What is wrong.
         problem: String,
     },
-    /// A file that could not be read.
+    /// What a function of the caller's, such as a custom op, failed with.
+    #[error(transparent)]
+    Callback(Box<dyn std::error::Error + Send + Sync>),
+    /// A file that could not be read or written.
     #[error("{}: {cause}", path.display())]
     Io {
         /// The file.
@@ -79,6 +82,7 @@ impl From<StructureError> for Error {
     fn from(error: StructureError) -> Self {
         match error {
             StructureError::Invalid(problem) => Error::Invalid(problem),
+            StructureError::TooMany(_) => Error::OutOfMemory(error.to_string()),
             StructureError::OutOfMemory(error) => error.into(),
         }
     }

@@ -27,6 +27,7 @@ pub mod conformance;
 mod device;
 mod dtype;
 mod error;
+mod interop;
 pub mod io;
 pub mod nn;
 mod ops;
@@ -35,18 +36,27 @@ mod random;
 mod sparse;
 mod tensor;
 
-pub use any_tensor::AnyTensor;
+pub use any_tensor::{AnyTensor, NamedTensors};
 pub use autograd::{
-    Differentiable, GradCheck, grad, gradcheck, is_grad_enabled, no_grad, set_grad_enabled,
+    CustomOp, Differentiable, GradCheck, activation, checkpoint, custom_op, grad, gradcheck,
+    hessian, hvp, is_grad_enabled, jacobian, jvp, no_grad, set_grad_enabled, vjp,
 };
 pub use device::{Device, devices};
 pub use dtype::{DType, Element};
 pub use error::{Error, Result};
-pub use io::load;
-pub use ops::{Axes, Factor, Operand, cross_entropy, sddmm};
+pub use half::{bf16, f16};
+pub use io::{load, save};
+pub use ops::{
+    Aggregate, AnyOperand, Attention, Axes, Degrees, Factor, Norm, Operand, ProductChunks, Select,
+    add_n, attention, batched_matmul, block_diag, concat, concat_sparse, cross_entropy, kron,
+    masked_matmul, sddmm, stack,
+};
 pub use random::Rng;
 pub use sievegrad_cpu::{
     Executor, num_threads, release_recycled_memory, set_executor, set_num_threads,
 };
-pub use sparse::{Format, Index, Pattern, SparseTensor, coo, csc, csr, from_dense};
+pub use sparse::{
+    Builder, Format, Index, Pattern, SparseTensor, bsr, cache_nbytes, coo, coo_nd, csc, csr, diags,
+    eye, from_dense, nm, random, set_cache_limit,
+};
 pub use tensor::Tensor;

@@ -4,7 +4,10 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use sievegrad::{DType, Result, Tensor, coo, grad};
+use sievegrad::nn::{Embedding, Layer};
+use sievegrad::optim::{Adam, Optimizer};
+use sievegrad::{Aggregate, DType, Error, Result, Rng, Tensor};
+use sievegrad::{add_n, attention, checkpoint, concat_sparse, coo, from_dense, grad, random};
 
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
@@ -118,4 +121,94 @@ fn a_product_with_a_constant_matrix_saves_no_dense_operand() {
         y.sum(None)?.backward()
     });
     assert!(peak < 10 << 20, "{peak}");
+}
+
+#[test]
+fn a_second_derivative_through_products_sums_and_softmax_fits_in_memory() {
+    let peak = peak_bytes(|| {
+        let (size, mut rng) = (1_000_000, Rng::new(0));
+        let a = random(&[size, size], 2e-6, DType::F64, &mut rng)?.requires_grad_()?;
+        let x = rng.uniform([size, 4], -1.0, 1.0, DType::F64)?.requires_grad_()?;
+        let y = a.matmul(&a)?.add(&a.t()?)?.softmax(1)?.matmul(&x)?;
+        let slopes = grad(&[&y.pow(2)?.sum(None)?], &[a.values(), &x], None, true)?;
+        let squares = slopes.iter().flatten().map(|slope| slope.pow(2)?.sum(None));
+        add_n(&squares.collect::<Result<Vec<_>>>()?)?.backward()?;
+        assert!(a.nnz() == 2_000_000 && a.grad().unwrap().abs()?.sum(None)?.item::<f64>()? > 0.0);
+        Ok(())
+    });
+    println!("peak: {peak} bytes");
+    assert!(peak < 1_900_000_000, "{peak}");
+}
+
+#[test]
+fn attention_and_max_products_take_no_memory_per_entry_and_column() {
+    let peak = peak_bytes(|| {
+        let mut rng = Rng::new(0);
+        let a = random(&[500, 500], 0.4, DType::F32, &mut rng)?.requires_grad_()?;
+        let x = rng.uniform([500, 2, 256], -1.0, 1.0, DType::F32)?.requires_grad_()?;
+        let attended = attention(a.pattern(), [&x; 3], &Default::default())?.reshape([500, 512])?;
+        let y = a.matmul_reduce(&attended, Aggregate::Max)?.pow(2)?.sum(None)?;
+        grad(&[&y], &[&x], None, true)?.remove(0).unwrap().pow(2)?.sum(None)?.backward()
+    });
+    // One array of nnz x heads x width would take 205 MB.
+    assert!(peak < 80 << 20, "{peak}");
+}
+
+#[test]
+fn checkpoints_save_memory() {
+    fn chain(is_checkpointed: bool) -> Result<()> {
+        let block = |x: &[Tensor]| (0..20).try_fold(x[0].clone(), |x, _| x.tanh()).map(|y| vec![y]);
+        let mut x = vec![Tensor::ones([100_000], DType::F32)?.requires_grad_()?];
+        for _ in 0..20 {
+            x = if is_checkpointed { checkpoint(block, &x)? } else { block(&x)? };
+        }
+        x[0].sum(None)?.backward()
+    }
+    let (plain, checkpointed) = (peak_bytes(|| chain(false)), peak_bytes(|| chain(true)));
+    assert!(5 * checkpointed < plain, "{checkpointed} of {plain}");
+}
+
+#[test]
+fn ten_thousand_steps_on_one_embedding_row_hold_memory_flat() {
+    let peak = peak_bytes(|| {
+        let table = Embedding::from_table(&Tensor::ones([100_000, 16], DType::F32)?)?;
+        let mut optimizer = Optimizer::new(table.parameters(), Adam::new(1e-3))?;
+        for _ in 0..10_000 {
+            table.forward(&Tensor::new(&[7], [1])?)?.sum(None)?.backward()?;
+            optimizer.step()?;
+            optimizer.zero_grad()?;
+        }
+        Ok(())
+    });
+    // The table and Adam's two moments, with no room for a fourth.
+    assert!(peak < 4 * 6_400_000, "{peak}");
+}
+
+#[test]
+fn huge_shapes_cost_their_entries_and_huge_results_are_refused_unallocated() {
+    let peak = peak_bytes(|| {
+        let row = coo(&[0], &[1_499_999_999], &Tensor::new(&[2.0], [1])?, [1, 1_500_000_000])?;
+        let joined = concat_sparse(&[row.clone(), row], 1)?;
+        assert_eq!(joined.pattern().coordinates()?[1], [1_499_999_999, 2_999_999_999]);
+        let square = joined.t()?.matmul(&joined)?;
+        let sum = square.add(&square.triu(1)?.t()?)?.softmax(1)?;
+        assert_eq!((sum.nnz(), square.get::<f64>(&[-1, -1])?), (4, 4.0));
+
+        let column = from_dense(&Tensor::ones([70_000, 1], DType::F32)?, 0.0)?;
+        assert!(matches!(column.matmul(&column.t()?), Err(Error::OutOfMemory(_))));
+        Ok(())
+    });
+    assert!(peak < 10 << 20, "{peak}");
+}
+
+#[test]
+fn a_product_in_chunks_stays_near_its_limit_and_leaves_no_plans_behind() {
+    let peak = peak_bytes(|| {
+        let column = from_dense(&Tensor::ones([4000, 1], DType::F64)?, 0.0)?;
+        let counts = column.matmul_chunks(&column.t()?, 1 << 20)?.map(|chunk| Ok(chunk?.1.nnz()));
+        assert_eq!(counts.sum::<Result<usize>>()?, 16_000_000);
+        assert_eq!(sievegrad::cache_nbytes(), 0);
+        Ok(())
+    });
+    assert!(peak < 3 << 20, "{peak}");
 }

@@ -3,6 +3,7 @@
 
 use std::any::TypeId;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use faer::traits::ComplexField;
 use faer::{Accum, MatMut, MatRef, Par};
@@ -11,7 +12,7 @@ use fearless_simd::Simd;
 use super::{reduce, transpose};
 use crate::context::{Destination, assert_shape, lines, share};
 use crate::simd::{StripKernel, Strips, Vector, run_in_strips};
-use crate::{Buffer, Context, Number, OutOfMemory, Scalar};
+use crate::{Buffer, Context, Number, OutOfMemory, Pool, Scalar};
 
 /// Results up to this wide are faster without faer.
 const SKINNY_COLUMNS: usize = 32;
@@ -32,6 +33,11 @@ pub struct Matrix<'a, T> {
 }
 
 impl<'a, T> Matrix<'a, T> {
+    fn nth(self, number: usize) -> Self {
+        let len = self.shape[0] * self.shape[1];
+        Self { data: &self.data[number * len..][..len], ..self }
+    }
+
     fn view(&self) -> MatRef<'a, T> {
         let [rows, cols] = self.shape;
         match self.transposed {
@@ -39,6 +45,34 @@ impl<'a, T> Matrix<'a, T> {
             false => MatRef::from_row_major_slice(self.data, rows, cols),
         }
     }
+}
+
+/// [`matmul`] for each of `batch` pairs of matrices, which lie one after another in their `data`.
+pub fn batched_matmul<T: Scalar>(
+    cx: &Context,
+    batch: usize,
+    left: Matrix<T>,
+    right: Matrix<T>,
+    out: &mut [T],
+) -> Result<(), OutOfMemory> {
+    let len = left.shape[0] * right.shape[1];
+    assert_shape(out, batch, len);
+    // With enough matrices for every thread, none of them is split.
+    let (alone, work) =
+        (Pool::new(1), left.data.len().saturating_mul(lines::<T>(right.shape[1])) / 4);
+    let (inner, work) = match batch >= 4 * cx.executor.threads() {
+        true => (Context { executor: &alone, ..*cx }, work.saturating_add(50 * batch)),
+        false => (*cx, 0),
+    };
+    let failure = OnceLock::new();
+    cx.split(out, len, work, &|start, out| {
+        for (number, out) in (start / len..).zip(out.chunks_mut(len)) {
+            if let Err(error) = matmul(&inner, left.nth(number), right.nth(number), out) {
+                failure.get_or_init(|| error);
+            }
+        }
+    });
+    failure.into_inner().map_or(Ok(()), Err)
 }
 
 /// `out = left @ right`

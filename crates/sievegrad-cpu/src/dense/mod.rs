@@ -9,9 +9,10 @@ mod strided;
 mod transpose;
 
 pub use dropout::{dropout, dropout_keeps};
-pub use index::{Position, gather, scatter_add};
-pub use map::map;
-pub use matmul::{Matrix, matmul};
+pub(crate) use index::Position;
+pub use index::{Rows, Scattered, concat, gather, scatter_add};
+pub use map::{Input, Output, convert, map};
+pub use matmul::{Matrix, batched_matmul, matmul};
 pub use reduce::{arg_best, reduce};
 pub use strided::{Strided, copy_strided};
 pub use transpose::transpose;

@@ -149,6 +149,16 @@ pub fn arg_best<T: Scalar>(
 ) {
     assert_shape(out, outer, inner);
     assert_shape(input, out.len(), len);
+    if inner == 1 && len >= FOLDED_WIDTH {
+        return cx.split(out, 1, lines::<T>(input.len()), &|start, out| {
+            for (out, line) in out.iter_mut().zip(input[start * len..].chunks(len)) {
+                *out = cx.isa.vectorize(
+                    #[inline(always)]
+                    || best_in_line(line, &beats),
+                ) as i64;
+            }
+        });
+    }
     cx.split(out, 1, input.len(), &|start, out| {
         let (mut slab, mut column) = (start / inner, start % inner);
         for out in out {
@@ -164,4 +174,32 @@ pub fn arg_best<T: Scalar>(
             (slab, column) = if column + 1 == inner { (slab + 1, 0) } else { (slab, column + 1) };
         }
     });
+}
+
+/// Finds the best block a vector at a time, and only then the place within it.
+#[inline(always)]
+fn best_in_line<T: Scalar>(line: &[T], beats: impl Fn(T::Wide, T::Wide) -> bool) -> usize {
+    const LANES: usize = 32;
+    let (mut best, mut best_block) = (line[0].widen(), 0);
+    for (number, block) in line.chunks(TILE).enumerate() {
+        let (mut leaders, mut has_nan) = ([best; LANES], false);
+        let (groups, rest) = block.as_chunks::<LANES>();
+        for group in groups {
+            for (leader, value) in leaders.iter_mut().zip(group) {
+                let value = value.widen();
+                *leader = if beats(value, *leader) | value.is_nan() { value } else { *leader };
+            }
+        }
+        for value in leaders.into_iter().chain(rest.iter().map(|value| value.widen())) {
+            has_nan |= value.is_nan();
+            (best, best_block) =
+                if beats(value, best) { (value, number) } else { (best, best_block) };
+        }
+        if has_nan {
+            return number * TILE
+                + block.iter().take_while(|value| !value.widen().is_nan()).count();
+        }
+    }
+    let block = &line[best_block * TILE..];
+    best_block * TILE + block.iter().take_while(|value| value.widen() != best).count()
 }

@@ -33,6 +33,10 @@ impl<'a, T: Pod> Strided<'a, T> {
         Self { data, axes }
     }
 
+    pub(super) fn cast<U: Pod>(self) -> Strided<'a, U> {
+        Strided { data: bytemuck::cast_slice(self.data), axes: self.axes }
+    }
+
     pub(super) fn as_contiguous(&self) -> Option<&'a [T]> {
         self.axes.is_empty().then_some(self.data)
     }

@@ -1,5 +1,6 @@
 //! Run-time choice of instruction set, and the vectors that kernels are written in.
 
+mod hardware;
 mod strip;
 mod vector;
 
@@ -8,6 +9,7 @@ use std::sync::LazyLock;
 
 use fearless_simd::{Level, Simd};
 
+pub(crate) use hardware::prefetch;
 pub(crate) use strip::{StripKernel, Strips, run_in_strips};
 pub use vector::Vector;
 
@@ -85,6 +87,12 @@ impl Isa {
         with_simd!(self, simd => of(simd))
     }
 
+    /// The widest strip of which four, and one to multiply them by, fit in the registers.
+    pub(crate) fn tile_bytes(self) -> usize {
+        let has_32_registers = self.strip_bytes() >= 512 || cfg!(target_arch = "aarch64");
+        self.strip_bytes() / if has_32_registers { 2 } else { 4 }
+    }
+
     #[inline(always)]
     pub(crate) fn level(self) -> Level {
         self.0
@@ -101,20 +109,4 @@ impl fmt::Debug for Isa {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
-}
-
-/// Asks for the cache line at `address`, which need not be valid.
-#[inline(always)]
-pub(crate) fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
-    }
-    let _ = address;
 }

@@ -16,6 +16,9 @@ pub(super) const MOST_VECTORS: usize = 8;
 
 /// A kernel over rows of some width, to be compiled for each strip shape.
 pub(crate) trait StripKernel<N: Number> {
+    /// A kernel that holds several strips at once lowers this, and takes rows no wider.
+    const MOST_VECTORS: usize = MOST_VECTORS;
+
     /// Must be `#[inline(always)]`. `ROWS` strips at once keep the multipliers busy.
     fn run<S: Simd, V: Vector<S, Lane = N>, const VECTORS: usize, const ROWS: usize>(
         self,
@@ -131,11 +134,17 @@ fn choose_strip<S: Simd, V: Vector<S>, K: StripKernel<V::Lane>, const BYTES: usi
     kernel: K,
 ) {
     let vectors = width.div_ceil(V::LANES);
+    assert!(vectors <= K::MOST_VECTORS || K::MOST_VECTORS == MOST_VECTORS);
     // A row of three narrow vectors would have had a wider one.
     if const { BYTES == register_bytes::<S>() } {
         match vectors.div_ceil(vectors.div_ceil(MOST_VECTORS)) {
             3 => return enter::<S, V, K, 3, 2>(simd, width, kernel),
             4 => return enter::<S, V, K, 4, 2>(simd, width, kernel),
+            _ => {}
+        }
+    }
+    if const { BYTES == register_bytes::<S>() && K::MOST_VECTORS > 4 } {
+        match vectors.div_ceil(vectors.div_ceil(MOST_VECTORS)) {
             5 => return enter::<S, V, K, 5, 1>(simd, width, kernel),
             6 => return enter::<S, V, K, 6, 1>(simd, width, kernel),
             7 => return enter::<S, V, K, 7, 1>(simd, width, kernel),

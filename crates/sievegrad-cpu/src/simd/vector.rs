@@ -5,6 +5,7 @@ use std::any::TypeId;
 use fearless_simd::prelude::*;
 use fearless_simd::{self as fs};
 
+use super::hardware;
 use crate::{Number, Scalar};
 
 /// Lanes of one [`Number`], held in a register.
@@ -31,6 +32,8 @@ pub trait Vector<S: Simd>: Copy {
         unsafe {
             if TypeId::of::<T>() == TypeId::of::<Self::Lane>() {
                 source.cast::<Self>().read_unaligned()
+            } else if let Some(converted) = hardware::load_f16::<S, Self, T>(source) {
+                converted
             } else {
                 Self::from_fn(
                     simd,
@@ -49,7 +52,7 @@ pub trait Vector<S: Simd>: Copy {
         unsafe {
             if TypeId::of::<T>() == TypeId::of::<Self::Lane>() {
                 destination.cast::<Self>().write_unaligned(self);
-            } else {
+            } else if !hardware::store_f16::<S, Self, T>(self, destination) {
                 for lane in 0..Self::LANES {
                     destination.add(lane).write(T::narrow(self.lane(lane)));
                 }

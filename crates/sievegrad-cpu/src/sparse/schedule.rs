@@ -3,6 +3,9 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use crate::Context;
+use crate::context::take_front;
+
 /// Finishing a row costs about as much as this many entries.
 const ROW_COST: usize = 3;
 
@@ -50,4 +53,24 @@ pub(super) fn rows_of(offsets: &[u32], parts: usize, part: usize) -> Range<usize
         low.next_multiple_of(GROUP).min(rows)
     };
     boundary(part)..boundary(part + 1)
+}
+
+type FillRows<'a, T> = dyn Fn(Range<usize>, &mut [T]) + Sync + 'a;
+
+/// Calls `fill` on runs of rows in parallel, each with its part of `out`, where a row's part begins
+/// at `start_of(row)`.
+pub(super) fn split_rows<T: Send>(
+    cx: &Context,
+    offsets: &[u32],
+    work: usize,
+    mut out: &mut [T],
+    start_of: &dyn Fn(usize) -> usize,
+    fill: &FillRows<T>,
+) {
+    let tasks = cx.tasks_for(work);
+    let job = |task| {
+        let rows = rows_of(offsets, tasks, task);
+        (take_front(&mut out, start_of(rows.end) - start_of(rows.start)), rows)
+    };
+    cx.each(&mut (0..tasks).map(job).collect::<Vec<_>>(), &|(out, rows)| fill(rows.clone(), out));
 }

@@ -19,7 +19,7 @@ const TILED_ROW_BYTES: usize = 512;
 const TILED_ENTRIES_PER_BLOCK: f64 = 2.0;
 
 /// Entries looked up at a time, when they are taken tile by tile.
-const RUN: usize = 256;
+pub(super) const RUN: usize = 256;
 
 /// For each entry `(i, j)`, the dot product of row `i` of `left` with row `j` of `right`.
 pub fn sddmm<T: Scalar>(
@@ -85,13 +85,14 @@ fn tile_order<T>(structure: &Structure, width: usize) -> Result<Option<&Vec<u32>
     Ok(structure.plans.tile_order.get(8 * structure.nnz(), || entries_by_tile(structure, offsets)))
 }
 
-struct Task<'a, T> {
-    rows: &'a [u32],
-    columns: &'a [u32],
-    left: &'a [T],
-    right: &'a [T],
-    prefetches: bool,
-    out: &'a mut [T],
+/// `rows` and `columns` must be rows of `left` and of `right`, and as many as `out` is long.
+pub(super) struct Task<'a, T> {
+    pub rows: &'a [u32],
+    pub columns: &'a [u32],
+    pub left: &'a [T],
+    pub right: &'a [T],
+    pub prefetches: bool,
+    pub out: &'a mut [T],
 }
 
 impl<T: Scalar> StripKernel<T::Wide> for Task<'_, T> {

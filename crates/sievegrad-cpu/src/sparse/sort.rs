@@ -1,18 +1,30 @@
-//! Puts in-range positions in row-major order.
+//! Puts in-range positions in row-major order, by a parallel radix sort.
+//!
+//! One pass on the highest bits deals the positions into buckets that fit the cache, and each
+//! bucket is then sorted from its lowest digit up. Time and memory do not depend on the shape.
 
-use super::structure::{Rows, Structure};
-use crate::context::{Destination, share};
-use crate::{Context, OutOfMemory, zeroed_vec};
+use std::ops::{BitOr, Range, Shl, Shr};
+
+use bytemuck::Pod;
+
+use super::structure::{Rows, Structure, compress};
+use crate::context::{Destination, share, take_front};
+use crate::{Context, List, OutOfMemory};
+
+const BUCKET_LEN: usize = 2048;
+const MOST_DIGIT_BITS: u32 = 11;
+/// Shorter buckets are sorted by comparison.
+const RADIX_FROM: usize = 96;
 
 /// How the positions given to a [`Structure`] became its entries.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, PartialEq)]
 pub enum Arrangement {
     /// They were its entries already.
     Unchanged,
     /// They were sorted. For each entry, the number of the position that it came from.
-    Sorted(Vec<u32>),
+    Sorted(List<u32>),
     /// Some were repeats. For each position, the number of the entry that it joined.
-    Merged(Vec<u32>),
+    Merged(List<u32>),
 }
 
 pub(super) fn arrange(
@@ -21,100 +33,251 @@ pub(super) fn arrange(
     rows: &[u32],
     columns: &[u32],
 ) -> Result<(Structure, Arrangement), OutOfMemory> {
-    let (sorted, sources) = by_position(cx, shape, rows, columns)?;
-    let sorted_columns = sorted.columns();
-    let repeats_the_last = |entry: usize| {
-        entry > 0
-            && sorted_columns[entry] == sorted_columns[entry - 1]
-            && rows[sources[entry] as usize] == rows[sources[entry - 1] as usize]
-    };
-    if !(0..sources.len()).any(repeats_the_last) {
-        return Ok((sorted, Arrangement::Sorted(sources)));
+    let Sorted { lists: [mut rows, mut columns, sources], has_repeats } =
+        Sort::new(shape, rows, columns, false).run(cx)?;
+    if !has_repeats {
+        return Ok((
+            Structure::trusted(shape, Rows::PerEntry(rows), columns),
+            Arrangement::Sorted(sources),
+        ));
     }
-    let mut joined = zeroed_vec(sources.len())?;
-    let (mut unique_rows, mut unique_columns) = (Vec::new(), Vec::new());
-    for (entry, &source) in sources.iter().enumerate() {
-        if !repeats_the_last(entry) {
-            unique_rows.push(rows[source as usize]);
-            unique_columns.push(sorted_columns[entry]);
-        }
-        joined[source as usize] = unique_rows.len() as u32 - 1;
+    let (mut joined, rows, columns) = (List::new(sources.len())?, &mut rows[..], &mut columns[..]);
+    let (entry_of, mut last, mut position) = (&mut joined[..], 0, (rows[0], columns[0]));
+    for (at, &source) in sources.iter().enumerate() {
+        last += usize::from(std::mem::replace(&mut position, (rows[at], columns[at])) != position);
+        (rows[last], columns[last]) = position;
+        entry_of[source as usize] = last as u32;
     }
-    let merged = Structure::trusted(shape, Rows::PerEntry(unique_rows), unique_columns);
-    Ok((merged, Arrangement::Merged(joined)))
+    let (rows, columns) = (List::joined(&[&rows[..=last]])?, List::joined(&[&columns[..=last]])?);
+    Ok((Structure::trusted(shape, Rows::PerEntry(rows), columns), Arrangement::Merged(joined)))
 }
 
-/// A stable sort that keeps repeats, with the source of each entry.
-pub(super) fn by_position(
+/// Sorts unique positions whose `columns` never fall, and gives the source of each entry.
+pub(super) fn transpose(
     cx: &Context,
     shape: [usize; 2],
     rows: &[u32],
     columns: &[u32],
-) -> Result<(Structure, Vec<u32>), OutOfMemory> {
-    let nnz = rows.len();
-    let (mut sorted_columns, mut sources) = (zeroed_vec(nnz)?, zeroed_vec(nnz)?);
-
-    // Counting costs a word per row, which a few entries in a huge shape must not pay.
-    if shape[0] / 8 > nnz {
-        sources.iter_mut().zip(0..).for_each(|(source, number)| *source = number);
-        sources.sort_by_key(|&source: &u32| (rows[source as usize], columns[source as usize]));
-        let sorted = |indices: &[u32]| sources.iter().map(|&at| indices[at as usize]).collect();
-        let structure = Structure::trusted(shape, Rows::PerEntry(sorted(rows)), sorted(columns));
-        return Ok((structure, sources));
-    }
-
-    let offsets = count_rows(shape[0], rows)?;
-    let mut next = offsets.clone();
-    for (source, (&row, &column)) in rows.iter().zip(columns).enumerate() {
-        let entry = &mut next[row as usize];
-        sorted_columns[*entry as usize] = column;
-        sources[*entry as usize] = source as u32;
-        *entry += 1;
-    }
-    // A transpose's columns arrive in order.
-    if !columns.is_sorted() {
-        sort_each_row(cx, &offsets, &mut sorted_columns, &mut sources);
-    }
-    Ok((Structure::trusted(shape, Rows::Offsets(offsets), sorted_columns), sources))
+) -> Result<(Structure, List<u32>), OutOfMemory> {
+    let [rows, columns, sources] = Sort::new(shape, rows, columns, true).run(cx)?.lists;
+    let rows = match Structure::dwarfs(shape[0], rows.len()) {
+        true => Rows::PerEntry(rows),
+        false => Rows::Offsets(compress(shape[0], &rows)?),
+    };
+    Ok((Structure::trusted(shape, rows, columns), sources))
 }
 
-/// CSR offsets for entries in these rows.
-pub(super) fn count_rows(rows: usize, entry_rows: &[u32]) -> Result<Vec<u32>, OutOfMemory> {
-    let mut offsets: Vec<u32> = zeroed_vec(rows + 1)?;
-    for &row in entry_rows {
-        offsets[row as usize + 1] += 1;
-    }
-    let mut total = 0;
-    for offset in &mut offsets {
-        total += *offset;
-        *offset = total;
-    }
-    Ok(offsets)
+struct Sorted {
+    /// Each position's row, column and original number.
+    lists: [List<u32>; 3],
+    has_repeats: bool,
 }
 
-fn sort_each_row(cx: &Context, offsets: &[u32], columns: &mut [u32], sources: &mut [u32]) {
-    let nnz = columns.len();
-    let tasks = cx.tasks_for(4 * nnz);
-    let (columns, sources) = (Destination::new(columns), Destination::new(sources));
-    cx.run(tasks, &|task| {
-        let entries = share(nnz, tasks, task);
-        let row_at = |entry| offsets.partition_point(|&offset| (offset as usize) < entry);
-        let mut keys = Vec::new();
-        for row in row_at(entries.start)..row_at(entries.end) {
-            let (start, len) = (offsets[row] as usize, (offsets[row + 1] - offsets[row]) as usize);
-            // SAFETY: a row belongs to the one task whose share holds its first entry.
-            let [columns, sources] = [columns, sources]
-                .map(|all| unsafe { std::slice::from_raw_parts_mut(all.at(start), len) });
-            if !columns.is_sorted() {
-                keys.clear();
-                keys.extend(
-                    columns.iter().zip(&*sources).map(|(&c, &s)| u64::from(c) << 32 | u64::from(s)),
-                );
-                keys.sort_unstable();
-                for (entry, key) in keys.iter().enumerate() {
-                    (columns[entry], sources[entry]) = ((key >> 32) as u32, *key as u32);
-                }
-            }
+/// What is sorted: the key's bits below those that choose the bucket, then the position's number.
+trait Item:
+    Pod
+    + Ord
+    + Send
+    + Sync
+    + From<u64>
+    + Shl<u32, Output = Self>
+    + Shr<u32, Output = Self>
+    + BitOr<Output = Self>
+{
+    fn low(self) -> u64;
+}
+
+impl Item for u64 {
+    fn low(self) -> u64 {
+        self
+    }
+}
+
+impl Item for u128 {
+    fn low(self) -> u64 {
+        self as u64
+    }
+}
+
+fn bits_for(count: usize) -> u32 {
+    usize::BITS - count.saturating_sub(1).leading_zeros()
+}
+
+fn low_bits(count: u32) -> u64 {
+    !u64::MAX.unbounded_shl(count)
+}
+
+/// A position's key is its row, then `column_bits` of column.
+#[derive(Clone, Copy)]
+struct Sort<'a> {
+    rows: &'a [u32],
+    columns: &'a [u32],
+    column_bits: u32,
+    number_bits: u32,
+    /// The key's bits from here up choose the bucket.
+    bucket_shift: u32,
+    buckets: usize,
+    /// The key's bits below this are in order already.
+    ordered_bits: u32,
+}
+
+impl<'a> Sort<'a> {
+    fn new(
+        shape: [usize; 2],
+        rows: &'a [u32],
+        columns: &'a [u32],
+        columns_are_in_order: bool,
+    ) -> Self {
+        let [row_bits, column_bits] = shape.map(bits_for);
+        let ordered_bits = if columns_are_in_order { column_bits } else { 0 };
+        let key_bits = row_bits + column_bits;
+        let bucket_bits =
+            bits_for(rows.len() / BUCKET_LEN).min(MOST_DIGIT_BITS).min(key_bits - ordered_bits);
+        let (number_bits, bucket_shift) = (bits_for(rows.len()), key_bits - bucket_bits);
+        Self {
+            rows,
+            columns,
+            column_bits,
+            number_bits,
+            bucket_shift,
+            buckets: 1 << bucket_bits,
+            ordered_bits,
         }
-    });
+    }
+
+    fn run(self, cx: &Context) -> Result<Sorted, OutOfMemory> {
+        match self.bucket_shift + self.number_bits {
+            ..=64 => self.run_as::<u64>(cx),
+            _ => self.run_as::<u128>(cx),
+        }
+    }
+
+    /// The bucket, and the rest of the key, of each of these positions.
+    fn keys(self, numbers: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
+        let rest = low_bits(self.bucket_shift);
+        self.rows[numbers.clone()].iter().zip(&self.columns[numbers]).map(move |(&row, &column)| {
+            let key = u64::from(row) << self.column_bits | u64::from(column);
+            (key.unbounded_shr(self.bucket_shift) as usize, key & rest)
+        })
+    }
+
+    /// The items bucket by bucket, each in their original order, and where each bucket starts.
+    fn deal<I: Item>(
+        self,
+        cx: &Context,
+        tasks: usize,
+    ) -> Result<(List<I>, Vec<usize>), OutOfMemory> {
+        let len = self.rows.len();
+        let mut hands: Vec<_> =
+            (0..tasks).map(|task| (share(len, tasks, task), vec![0usize; self.buckets])).collect();
+        cx.each(&mut hands, &|(numbers, counts)| {
+            self.keys(numbers.clone()).for_each(|(bucket, _)| counts[bucket] += 1)
+        });
+        let (mut starts, mut total) = (vec![0], 0);
+        for bucket in 0..self.buckets {
+            for (_, counts) in &mut hands {
+                total += std::mem::replace(&mut counts[bucket], total);
+            }
+            starts.push(total);
+        }
+        let mut items = List::<I>::new(len)?;
+        let out = Destination::new(&mut items);
+        cx.each(&mut hands, &|(numbers, next)| {
+            let (this, next) = (self, &mut next[..]);
+            for ((bucket, rest), number) in this.keys(numbers.clone()).zip(numbers.clone()) {
+                // SAFETY: the counts gave each task its own run in each bucket, of just this length.
+                unsafe {
+                    out.at(next[bucket])
+                        .write(I::from(rest) << this.number_bits | I::from(number as u64))
+                };
+                next[bucket] += 1;
+            }
+        });
+        Ok((items, starts))
+    }
+
+    fn run_as<I: Item>(self, cx: &Context) -> Result<Sorted, OutOfMemory> {
+        let len = self.rows.len();
+        let tasks = cx.tasks_for(4 * len);
+        let (mut items, starts) = self.deal::<I>(cx, tasks)?;
+        let mut lists = [List::new(len)?, List::new(len)?, List::new(len)?];
+        let (mut unsorted, mut unwritten) =
+            (&mut items[..], lists.each_mut().map(|list| &mut list[..]));
+        let mut jobs = Vec::new();
+        for part in (0..tasks).map(|task| share(len, tasks, task)) {
+            let [first, end] =
+                [part.start, part.end].map(|at| starts.partition_point(|&start| start < at));
+            let longest =
+                (first..end).map(|bucket| starts[bucket + 1] - starts[bucket]).max().unwrap_or(0);
+            let count = starts[end] - starts[first];
+            let out = unwritten.each_mut().map(|list| take_front(list, count));
+            jobs.push((
+                first..end,
+                take_front(&mut unsorted, count),
+                List::<I>::new(longest)?,
+                out,
+                false,
+            ));
+        }
+        cx.each(&mut jobs, &|(buckets, items, spare, out, has_repeats)| {
+            for bucket in buckets {
+                let count = starts[bucket + 1] - starts[bucket];
+                let sorted = self.sort_bucket(take_front(items, count), &mut spare[..count]);
+                let out = out.each_mut().map(|list| take_front(list, count));
+                *has_repeats |= cx.isa.vectorize(
+                    #[inline(always)]
+                    || self.unpack(bucket, sorted, out),
+                );
+            }
+        });
+        let has_repeats = jobs.into_iter().any(|job| job.4);
+        Ok(Sorted { lists, has_repeats })
+    }
+
+    fn sort_bucket<'b, I: Item>(self, mut items: &'b mut [I], mut spare: &'b mut [I]) -> &'b [I] {
+        if items.len() < RADIX_FROM || items.is_sorted() {
+            items.sort_unstable();
+            return items;
+        }
+        let bits = self.bucket_shift - self.ordered_bits;
+        let passes = bits.div_ceil(items.len().ilog2().min(MOST_DIGIT_BITS));
+        let digit_bits = bits.div_ceil(passes.max(1));
+        let (mut next, mask) =
+            ([0u32; 1 << MOST_DIGIT_BITS], low_bits(digit_bits) as usize % (1 << MOST_DIGIT_BITS));
+        for pass in 0..passes {
+            let shift = self.number_bits + self.ordered_bits + pass * digit_bits;
+            let digit = |item: I| (item >> shift).low() as usize & mask;
+            next[..=mask].fill(0);
+            items.iter().for_each(|&item| next[digit(item)] += 1);
+            next[..=mask]
+                .iter_mut()
+                .fold(0, |total, count| total + std::mem::replace(count, total));
+            for &item in &*items {
+                let place = &mut next[digit(item)];
+                spare[*place as usize] = item;
+                *place += 1;
+            }
+            (items, spare) = (spare, items);
+        }
+        items
+    }
+
+    /// Writes a sorted bucket out, and says whether it holds a position twice.
+    #[inline(always)]
+    fn unpack<I: Item>(
+        self,
+        bucket: usize,
+        items: &[I],
+        [rows, columns, numbers]: [&mut [u32]; 3],
+    ) -> bool {
+        let high = (bucket as u64).unbounded_shl(self.bucket_shift);
+        let rest = |item: I| (item >> self.number_bits).low();
+        for (((&item, row), column), number) in items.iter().zip(rows).zip(columns).zip(numbers) {
+            let key = high | rest(item);
+            (*row, *column) =
+                ((key >> self.column_bits) as u32, (key & low_bits(self.column_bits)) as u32);
+            *number = (item.low() & low_bits(self.number_bits)) as u32;
+        }
+        items.windows(2).fold(false, |found, pair| found | (rest(pair[0]) == rest(pair[1])))
+    }
 }

@@ -12,8 +12,9 @@ use super::plan::{OnReuse, cached};
 use super::schedule::rows_by_length;
 use super::{Structure, spmm};
 use crate::context::{Destination, assert_shape, share};
+use crate::dense::Position;
 use crate::simd::{Vector, with_simd};
-use crate::{Buffer, Context, Number, OutOfMemory, Position, Scalar};
+use crate::{Buffer, Context, Number, OutOfMemory, Scalar};
 
 const LANES: usize = 8;
 const WINDOW: usize = 32_768;

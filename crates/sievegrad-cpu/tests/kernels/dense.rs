@@ -1,6 +1,6 @@
 use sievegrad_cpu::{
-    Matrix, Strided, arg_best, dropout, dropout_keeps, gather, map, matmul, reduce, scatter_add,
-    transpose,
+    Input, Matrix, Output, Rows, Scattered, Strided, arg_best, concat, dropout, dropout_keeps,
+    gather, map, matmul, reduce, scatter_add, transpose,
 };
 
 use super::*;
@@ -39,7 +39,7 @@ fn matmul_is_exact_however_it_is_split() {
     for sizes in sizes {
         check_matmul::<f32>(sizes);
         check_matmul::<i64>(sizes);
-        check_matmul::<Bf16>(sizes);
+        check_matmul::<bf16>(sizes);
     }
 }
 
@@ -61,7 +61,7 @@ fn reductions_are_exact_on_long_short_wide_and_narrow_axes() {
         let sums: Vec<i64> = (0..outer * inner).map(|at| line(at).sum()).collect();
         let first_largest = |at| line(at).zip(0..).min_by_key(|(value, _)| -**value).unwrap().1;
         let winners: Vec<i64> = (0..outer * inner).map(first_largest).collect();
-        let input = stored::<Bf16>(&input);
+        let input = stored::<bf16>(&input);
         in_every_context(|cx| {
             let mut out = poisoned(outer * inner);
             reduce(cx, &input, shape, 0.0, Number::plus, &mut out).unwrap();
@@ -109,7 +109,14 @@ fn broadcasting_is_right_across_blocks_and_tasks() {
             in_every_context(|cx| {
                 let inputs = [Strided::new(&a, &shape, &left), Strided::new(&b, &shape, &right)];
                 let mut out = poisoned::<i64>(len);
-                map(cx, inputs, &mut out, 1, |[a, b]| a - b);
+                map(
+                    cx,
+                    inputs.map(Input::new),
+                    Output::new(&mut out),
+                    1,
+                    |[a, b]: [i32; 2]| a - b,
+                    None,
+                );
                 assert_exact(&out, &want, (shape, left, right));
             });
         }
@@ -137,21 +144,52 @@ fn transposes_are_exact_off_the_tile_boundary() {
 #[test]
 fn gather_and_scatter_are_exact_when_split() {
     let (count, bound) = (9000, 4001);
-    let rows: Vec<usize> = (0..count).map(|at| hash(at, 1) % bound).collect();
-    for width in [1, 40] {
-        let (source, table) = (integers(count * width, 2), integers(bound * width, 3));
-        let place = |at: usize| rows[at / width] * width + at % width;
-        let mut sums = vec![0; bound * width];
-        source.iter().enumerate().for_each(|(at, value)| sums[place(at)] += value);
+    let scattered: Vec<u32> = (0..count).map(|at| (hash(at, 1) % bound) as u32).collect();
+    let mut rising: Vec<usize> = scattered.iter().map(|&row| row as usize).collect();
+    rising.sort_unstable();
+    let lists = [
+        (Rows::Narrow(&scattered), false),
+        (Rows::Wide(&rising), true),
+        (Rows::Run(77..3900), true),
+    ];
+    for ((rows, ascending), [outer, width]) in
+        lists.iter().flat_map(|list| [[1, 1], [1, 40], [3, 2]].map(|sizes| (list, sizes)))
+    {
+        let (count, sizes) = (rows.count(), [outer, bound, width]);
+        let (source, table) =
+            (integers(outer * count * width, 2), integers(outer * bound * width, 3));
+        let place = |at: usize| {
+            (at / width / count * bound + rows.get(at / width % count)) * width + at % width
+        };
+        let mut sums = vec![0; table.len()];
+        source.iter().enumerate().for_each(|(at, value)| sums[place(at)] += 2 * value);
         in_every_context(|cx| {
-            let mut out = poisoned(count * width);
-            gather(cx, &rows, &table, width, &mut out);
+            let mut out = poisoned(source.len());
+            gather(cx, rows, &table, sizes, &mut out);
             assert!(out.iter().enumerate().all(|(at, &value)| value == table[place(at)]));
-            let mut out = poisoned(bound * width);
-            scatter_add(cx, &rows, &stored::<Bf16>(&source), width, &mut out).unwrap();
-            assert_exact(&out, &sums, width);
+            let (mut out, source) = (poisoned(table.len()), stored::<bf16>(&source));
+            let parts = [0, 1].map(|_| Scattered {
+                rows: rows.clone(),
+                ascending: *ascending,
+                source: &source,
+            });
+            scatter_add(cx, &parts, sizes, &mut out).unwrap();
+            assert_exact(&out, &sums, sizes);
         });
     }
+}
+
+#[test]
+fn concat_interleaves_slabs_when_split() {
+    let parts = [7 * 30_001, 0, 7 * 50_003]
+        .map(|len| (0..len).map(|at| hash(at, len) as u8).collect::<Vec<_>>());
+    let slab =
+        |n: usize| parts.iter().flat_map(move |part| &part[n * part.len() / 7..][..part.len() / 7]);
+    in_every_context(|cx| {
+        let mut out = vec![0; 7 * 80_004];
+        concat(cx, &parts.each_ref().map(Vec::as_slice), 7, &mut out);
+        assert!(out.iter().eq((0..7).flat_map(slab)));
+    });
 }
 
 #[test]

@@ -2,12 +2,14 @@
 
 mod dense;
 mod math;
+mod patterns;
 mod pool;
 mod sparse;
+mod values;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use bytemuck::{Pod, Zeroable};
+use half::{bf16, f16};
 use sievegrad_cpu::{Context, Executor, Isa, Number, Scalar};
 
 /// Claims many threads, and runs the tasks backwards on one.
@@ -34,23 +36,6 @@ fn in_every_context(mut test: impl FnMut(&Context)) {
         for threads in [1, 7] {
             test(&Context { executor: &Backwards { threads, ..Default::default() }, isa });
         }
-    }
-}
-
-/// A storage type that the crate has never heard of.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(transparent)]
-struct Bf16(half::bf16);
-
-impl Scalar for Bf16 {
-    type Wide = f32;
-
-    fn widen(self) -> f32 {
-        self.0.to_f32()
-    }
-
-    fn narrow(wide: f32) -> Self {
-        Self(half::bf16::from_f32(wide))
     }
 }
 

@@ -1,30 +1,31 @@
-use sievegrad_cpu::{Arrangement, PackedValues, Pool, Structure, sddmm, spmm, spmv};
+use sievegrad_cpu::{PackedValues, Pool, Structure, sddmm, spmm, spmv};
 
 use super::*;
 
 /// Enough calls for the first to go without a plan and the last to have every one.
 const CALLS: usize = 6;
 
-fn structure(shape: [usize; 2], length: impl Fn(usize) -> usize) -> Structure {
+pub fn structure(shape: [usize; 2], length: impl Fn(usize) -> usize) -> Structure {
     let rows: Vec<u32> = (0..shape[0]).flat_map(|row| vec![row as u32; length(row)]).collect();
-    let columns = (0..rows.len()).map(|entry| (hash(entry, 9) % shape[1]) as u32).collect();
-    Structure::from_coordinates(&Context::default(), shape, rows, columns).unwrap().0
+    let columns =
+        (0..rows.len()).map(|entry| (hash(entry, 9) % shape[1]) as u32).collect::<Vec<_>>();
+    Structure::from_coordinates(&Context::default(), shape, rows.into(), columns.into()).unwrap().0
 }
 
-fn ragged() -> Structure {
+pub fn ragged() -> Structure {
     structure([61, 47], |row| [0, 1, 5, 0, 90, 2, 17][row % 7])
 }
 
-fn power_law() -> Structure {
+pub fn power_law() -> Structure {
     structure([3001, 5000], |row| if row == 1500 { 9000 } else { 300 / (1 + hash(row, 4) % 200) })
 }
 
-fn pruned() -> Structure {
+pub fn pruned() -> Structure {
     structure([203, 700], |row| if row % 50 == 7 { 0 } else { 150 + row })
 }
 
 /// Even rows, whose columns are too far apart for 16-bit offsets.
-fn far_apart() -> Structure {
+pub fn far_apart() -> Structure {
     structure([9001, 200_000], |row| row % 5)
 }
 
@@ -93,8 +94,9 @@ fn products_are_exact_when_split_into_tasks() {
 fn packed_values_are_built_on_reuse_and_never_used_for_another_structure() {
     let (cx, packed) = (Context::default(), PackedValues::default());
     let shifted = |shift: u32| {
-        let columns = (0..64).map(|row| (row + shift) % 64).collect();
-        Structure::from_coordinates(&cx, [64, 64], (0..64).collect(), columns).unwrap().0
+        let [rows, columns] =
+            [0, shift].map(|shift| Vec::from_iter((0..64).map(|row| (row + shift) % 64)));
+        Structure::from_coordinates(&cx, [64, 64], rows.into(), columns.into()).unwrap().0
     };
     let (first, second, ramp) = (shifted(0), shifted(1), (0..64).collect::<Vec<i64>>());
     let mut out = poisoned(64);
@@ -108,10 +110,11 @@ fn packed_values_are_built_on_reuse_and_never_used_for_another_structure() {
 }
 
 #[test]
-fn a_half_precision_type_needs_no_new_kernels_and_accumulates_in_f32() {
+fn half_precision_accumulates_in_f32() {
     for structure in [power_law(), pruned()] {
         for width in [1, 7, 40, 200] {
-            check_products::<Bf16>(&structure, width);
+            check_products::<bf16>(&structure, width);
+            check_products::<f16>(&structure, width);
         }
     }
 }
@@ -182,39 +185,6 @@ fn small_products_are_not_split_and_large_ones_fill_a_wide_pool() {
     };
     assert_eq!(tasks(ragged(), 16), 0);
     assert!(tasks(power_law(), 512) >= 64);
-}
-
-#[test]
-fn positions_are_sorted_and_merged_whatever_the_shape() {
-    for size in [3, Structure::LIMIT] {
-        let build = |rows: &[u32], cols: &[u32]| {
-            Structure::from_coordinates(&Context::default(), [size, size], rows.into(), cols.into())
-                .unwrap()
-        };
-        assert_eq!(build(&[0, 2], &[1, 0]).1, Arrangement::Unchanged);
-        assert_eq!(build(&[2, 0, 0], &[0, 2, 1]).1, Arrangement::Sorted(vec![2, 1, 0]));
-        let (merged, arrangement) = build(&[2, 0, 2], &[1, 2, 1]);
-        assert_eq!(arrangement, Arrangement::Merged(vec![1, 0, 1]));
-        assert_eq!((merged.entry_rows().unwrap(), merged.columns()), (&[0, 2][..], &[2, 1][..]));
-        assert!(merged.bytes_held() < 100);
-    }
-}
-
-#[test]
-fn an_invalid_structure_cannot_be_built() {
-    let cx = Context::default();
-    let bad: [(&[u32], &[u32]); 5] = [
-        (&[0, 1, 2], &[0, 2]),
-        (&[0, 2], &[0, 1]),
-        (&[1, 1, 2], &[0, 1]),
-        (&[0, 3, 2], &[0, 1]),
-        (&[0, 1, 1], &[0, 1]),
-    ];
-    for (offsets, columns) in bad {
-        assert!(Structure::from_compressed(&cx, [2, 2], offsets.into(), columns.into()).is_err());
-    }
-    assert!(Structure::from_coordinates(&cx, [2, 2], vec![2], vec![0]).is_err());
-    assert!(Structure::from_coordinates(&cx, [2, 2], vec![0, 1], vec![0]).is_err());
 }
 
 #[test]

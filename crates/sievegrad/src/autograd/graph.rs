@@ -6,27 +6,39 @@ use std::sync::{Arc, Mutex};
 
 use smallvec::SmallVec;
 
-use super::is_grad_enabled;
+use super::{Contribution, is_grad_enabled};
 use crate::tensor::Array;
 use crate::{Result, Tensor};
+
+static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
 /// A tensor's place in the graph. Nodes never change, so any threads can walk them, repeatedly.
 pub(crate) struct Node {
     /// Larger than the id of every node that it was computed from.
     pub(super) id: u64,
-    /// One for each input that requires a gradient. A leaf has none.
-    pub(super) edges: SmallVec<[Edge; 2]>,
-    /// What `backward` has accumulated for a leaf.
-    pub(super) grad: Mutex<Option<Tensor>>,
+    /// Those inputs that require a gradient. A leaf has none.
+    pub(super) inputs: SmallVec<[Arc<Node>; 2]>,
+    pub(super) role: Role,
 }
 
-pub(super) struct Edge {
-    pub input: Arc<Node>,
-    pub rule: Box<Rule>,
+pub(super) enum Role {
+    Leaf {
+        /// What `backward` has accumulated.
+        grad: Mutex<Option<Contribution>>,
+        /// Whether a gradient that reaches only some rows is kept as those rows.
+        by_rows: bool,
+    },
+    /// A rule for each input.
+    Each(SmallVec<[Box<Rule>; 2]>),
+    Joint(Box<JointRule>),
 }
 
 /// Turns the gradient of an op's output into the gradient of one of its inputs.
-type Rule = dyn Fn(&Gradient) -> Result<Tensor> + Send + Sync;
+type Rule = dyn Fn(&Gradient) -> Result<Contribution> + Send + Sync;
+
+/// Gives the gradients of all inputs at once, told which of them are needed. `None` is zero.
+pub(super) type JointRule =
+    dyn Fn(&Gradient, &[bool]) -> Result<Vec<Option<Contribution>>> + Send + Sync;
 
 /// The gradient of an op's output, as its rules receive it.
 pub(crate) struct Gradient<'a> {
@@ -50,19 +62,24 @@ impl Deref for Gradient<'_> {
 }
 
 impl Node {
-    pub(super) fn new(edges: SmallVec<[Edge; 2]>) -> Arc<Self> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Arc::new(Self { id: NEXT_ID.fetch_add(1, Relaxed), edges, grad: Mutex::new(None) })
+    pub(super) fn new(inputs: SmallVec<[Arc<Node>; 2]>, role: Role) -> Arc<Self> {
+        Arc::new(Self { id: Self::next_id(), inputs, role })
+    }
+
+    /// An id above every node's so far, and below every later one's.
+    pub(super) fn next_id() -> u64 {
+        NEXT_ID.fetch_add(1, Relaxed)
     }
 
     pub(super) fn is_leaf(&self) -> bool {
-        self.edges.is_empty()
+        matches!(self.role, Role::Leaf { .. })
     }
 
-    /// Drops the rules and hands over the inputs. A rule captures only tensors that have an edge,
-    /// which `inputs` then keeps alive, so dropping a rule never recurses.
+    /// Hands over the inputs. A rule captures only tensors that are inputs, which `inputs` then
+    /// keeps alive, so dropping a rule never recurses.
     fn release(&mut self, inputs: &mut SmallVec<[Arc<Node>; 4]>) {
-        inputs.extend(self.edges.drain(..).map(|edge| edge.input));
+        inputs.extend(self.inputs.drain(..));
+        self.role = Role::Each(SmallVec::new());
     }
 }
 
@@ -82,30 +99,51 @@ impl Drop for Node {
 /// Puts an op's result on the graph, given a rule for each of its inputs.
 pub(crate) struct Recorder {
     output: Array,
-    edges: SmallVec<[Edge; 2]>,
+    inputs: SmallVec<[Arc<Node>; 2]>,
+    rules: SmallVec<[Box<Rule>; 2]>,
 }
 
 impl Recorder {
     pub fn new(output: Array) -> Self {
-        Self { output, edges: SmallVec::new() }
+        Self { output, inputs: SmallVec::new(), rules: SmallVec::new() }
     }
 
     /// `make_rule` sees the output, and runs only if `input` needs a gradient, so an op saves no
     /// operand that its backward pass will not use.
-    pub fn input<R>(mut self, input: &Tensor, make_rule: impl FnOnce(&Array) -> R) -> Self
+    pub fn input<R, C: Into<Contribution>>(
+        mut self,
+        input: &Tensor,
+        make_rule: impl FnOnce(&Array) -> R,
+    ) -> Self
     where
-        R: Fn(&Gradient) -> Result<Tensor> + Send + Sync + 'static,
+        R: Fn(&Gradient) -> Result<C> + Send + Sync + 'static,
     {
         if let Some(node) = &input.node
             && self.output.dtype.is_float()
             && is_grad_enabled()
         {
-            self.edges.push(Edge { input: node.clone(), rule: Box::new(make_rule(&self.output)) });
+            let rule = make_rule(&self.output);
+            self.inputs.push(node.clone());
+            self.rules.push(Box::new(move |gradient| rule(gradient).map(Into::into)));
         }
         self
     }
 
     pub fn finish(self) -> Tensor {
-        Tensor { array: self.output, node: (!self.edges.is_empty()).then(|| Node::new(self.edges)) }
+        let Self { output, inputs, rules } = self;
+        Tensor {
+            array: output,
+            node: (!inputs.is_empty()).then(|| Node::new(inputs, Role::Each(rules))),
+        }
     }
+}
+
+/// Puts a result on the graph, given one rule for all of its `inputs`.
+pub(super) fn record_jointly(
+    output: Array,
+    inputs: SmallVec<[Arc<Node>; 2]>,
+    rule: Box<JointRule>,
+) -> Tensor {
+    let is_recorded = !inputs.is_empty() && output.dtype.is_float() && is_grad_enabled();
+    Tensor { array: output, node: is_recorded.then(|| Node::new(inputs, Role::Joint(rule))) }
 }

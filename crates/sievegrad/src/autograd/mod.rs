@@ -2,22 +2,32 @@
 //!
 //! Gradient rules are written in ordinary ops, so recording a backward pass gives the next order.
 
+mod checkpoint;
+mod custom;
+mod functional;
 mod gradcheck;
 mod graph;
 mod leaf;
 mod mode;
+mod replay;
 mod reverse;
+mod sum;
 
+pub use checkpoint::checkpoint;
+pub use custom::{CustomOp, activation, custom_op};
+pub use functional::{hessian, hvp, jacobian, jvp, vjp};
 pub use gradcheck::{GradCheck, gradcheck};
 pub(crate) use graph::{Gradient, Node, Recorder};
 pub use mode::{is_grad_enabled, no_grad, set_grad_enabled};
+pub(crate) use replay::replayed;
 pub use reverse::grad;
+pub(crate) use sum::Contribution;
 
 use crate::error::ensure;
 use crate::{Result, Tensor};
 
 /// A tensor of any format: fixed structure around one dense tensor of values.
-pub trait Differentiable: Sized {
+pub trait Differentiable: Clone {
     /// The values, which are what autograd tracks.
     fn values(&self) -> &Tensor;
 

@@ -1,11 +1,14 @@
 //! The backward pass.
 
-use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
+use super::graph::Role;
 use super::mode::with_recording;
-use super::{Differentiable, Gradient, Node};
+use super::sum::Sum;
+use super::{Contribution, Differentiable, Gradient, Node};
 use crate::error::ensure;
 use crate::{Result, Tensor};
 
@@ -49,6 +52,7 @@ pub fn grad<O: Differentiable, I: Differentiable>(
         let seeds = seeds.collect::<Result<Vec<_>>>()?;
         let earliest = found.keys().min().map_or(u64::MAX, |&id| id);
         for (node, gradient) in propagate(seeds, earliest, |node| found.contains_key(&node.id))? {
+            let gradient = gradient.whole()?;
             found.insert(node.id, Some(if create_graph { gradient } else { gradient.detach() }));
         }
         let gradients = ids.iter().map(|id| found[id.as_ref()?].as_ref());
@@ -105,69 +109,79 @@ fn seed<'a, O: Differentiable>(output: &'a O, gradient: Option<&O>) -> Result<Se
     Ok((values.node.as_ref(), gradient))
 }
 
-/// The gradient of every `wanted` node that the seeds reach. None has an id below `earliest`.
-fn propagate<'a>(
+/// What `node` was computed from, unless it is older than `floor`, where walks stop.
+fn inputs_of(node: &Node, floor: u64) -> &[Arc<Node>] {
+    if node.id >= floor { &node.inputs } else { &[] }
+}
+
+/// The gradient of every `wanted` node that the seeds reach. Nothing passes through a node whose
+/// id is below `floor`.
+pub(super) fn propagate<'a>(
     seeds: Vec<Seed<'a>>,
-    earliest: u64,
+    floor: u64,
     wanted: impl Fn(&Node) -> bool,
-) -> Result<Vec<(&'a Node, Tensor)>> {
-    let nodes = newest_first(seeds.iter().filter_map(|seed| seed.0), earliest);
-    let place = |node: &Node| nodes.binary_search_by_key(&Reverse(node.id), |n| Reverse(n.id)).ok();
+) -> Result<Vec<(&'a Node, Contribution)>> {
+    let nodes = newest_first(seeds.iter().filter_map(|seed| seed.0), floor);
+    let place = |node: &Node| nodes.partition_point(|newer| newer.id > node.id);
 
     // Rules that lead to nothing wanted never run: a constant adjacency costs no SDDMM.
     let mut useful = vec![false; nodes.len()];
     for (at, node) in nodes.iter().enumerate().rev() {
-        let mut inputs = node.edges.iter().filter_map(|edge| place(&edge.input));
-        useful[at] = wanted(node) || inputs.any(|input| useful[input]);
+        useful[at] =
+            wanted(node) || inputs_of(node, floor).iter().any(|input| useful[place(input)]);
     }
-    let useful_place = |node: &Node| place(node).filter(|&at| useful[at]);
 
-    let mut pending: Vec<Option<Tensor>> = vec![None; nodes.len()];
-    let add = |slot: &mut Option<Tensor>, part: Tensor| -> Result<()> {
-        *slot = Some(match slot.take() {
-            Some(sum) => sum.add(&part)?,
-            None => part,
-        });
-        Ok(())
-    };
+    let mut pending: Vec<_> = nodes.iter().map(|node| Sum::new(node.keeps_rows())).collect();
     for (node, gradient) in seeds {
-        if let Some(at) = node.and_then(|node| useful_place(node)) {
-            add(&mut pending[at], gradient)?;
+        if let Some(at) = node.map(|node| place(node)).filter(|&at| useful[at]) {
+            pending[at].add(gradient.into())?;
         }
     }
 
     let mut found = Vec::new();
     for (at, &node) in nodes.iter().enumerate() {
-        let Some(tensor) = pending[at].take() else { continue };
-        let gradient = Gradient { tensor, node };
-        for edge in &node.edges {
-            if let Some(input) = useful_place(&edge.input) {
-                add(&mut pending[input], (edge.rule)(&gradient)?)?;
+        let Some(mut total) = pending[at].take()? else { continue };
+        let places: SmallVec<[usize; 2]> =
+            inputs_of(node, floor).iter().map(|input| place(input)).collect();
+        let needed: SmallVec<[bool; 2]> = places.iter().map(|&at| useful[at]).collect();
+        if needed.contains(&true) {
+            let gradient = Gradient { tensor: total.whole()?, node };
+            let mut joint = match &node.role {
+                Role::Joint(rule) => rule(&gradient, &needed)?,
+                _ => Vec::new(),
+            };
+            for input in (0..places.len()).filter(|&input| needed[input]) {
+                let part = match &node.role {
+                    Role::Each(rules) => Some(rules[input](&gradient)?),
+                    _ => joint[input].take(),
+                };
+                part.map_or(Ok(()), |part| pending[places[input]].add(part))?;
             }
+            total = gradient.tensor.into();
         }
         if wanted(node) {
-            found.push((&**node, gradient.tensor));
+            found.push((&**node, total));
         }
     }
     Ok(found)
 }
 
 /// Everything behind `roots`, once each. Falling ids put every node before its inputs.
-fn newest_first<'a>(
+pub(super) fn newest_first<'a>(
     roots: impl Iterator<Item = &'a Arc<Node>>,
-    earliest: u64,
+    floor: u64,
 ) -> Vec<&'a Arc<Node>> {
     let mut met: Vec<&Arc<Node>> = roots.collect();
     let mut frontier: BinaryHeap<_> =
         met.iter().enumerate().map(|(at, node)| (node.id, at)).collect();
     let mut nodes: Vec<&Arc<Node>> = Vec::new();
-    while let Some((id, at)) = frontier.pop().filter(|&(id, _)| id >= earliest) {
+    while let Some((id, at)) = frontier.pop() {
         if nodes.last().is_none_or(|last| last.id != id) {
             let node = met[at];
             nodes.push(node);
-            for edge in &node.edges {
-                frontier.push((edge.input.id, met.len()));
-                met.push(&edge.input);
+            for input in inputs_of(node, floor) {
+                frontier.push((input.id, met.len()));
+                met.push(input);
             }
         }
     }

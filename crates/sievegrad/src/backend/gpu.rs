@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub(crate) use sievegrad_gpu::Buffer;
 use sievegrad_gpu::{self as kernels, Api, Gpu, Precision};
 
-use super::{Backend, Primitives};
-use crate::ops::{IndexMap, Positions};
+use super::{Backend, Primitives, Spmm};
+use crate::ops::IndexMap;
 use crate::sparse::Layout;
 use crate::tensor::{Array, Memory};
 use crate::{DType, Device, Error, Result};
@@ -108,10 +108,10 @@ impl Primitives for Adapter {
         Ok(self.gpu.synchronize()?)
     }
 
-    fn gather(&self, map: &IndexMap, x: &Array, width: usize) -> Result<Memory> {
+    fn gather(&self, map: &IndexMap, x: &Array, [outer, _, width]: [usize; 3]) -> Result<Memory> {
         let precision = self.precision("gather", x.dtype)?;
-        let Positions::Narrow(positions) = &map.positions else {
-            return Err(self.unsupported("indexing past 2^32"));
+        let (sievegrad_cpu::Rows::Narrow(positions), 1) = (map.rows(), outer) else {
+            return Err(self.unsupported("slicing, or indexing past 2^32"));
         };
         let upload = || Ok(Arc::new(kernels::Indices::new(self.gpu, positions, map.bound)?));
         Ok(Memory::Gpu(map.on_gpus.get(self.device, upload)?.gather(
@@ -121,7 +121,10 @@ impl Primitives for Adapter {
         )?))
     }
 
-    fn spmm(&self, layout: &Layout, values: &Array, x: &Array, width: usize) -> Result<Memory> {
+    fn spmm(&self, Spmm { layout, values, x, heads, width }: Spmm) -> Result<Memory> {
+        if heads != 1 {
+            return Err(self.unsupported("a product with heads"));
+        }
         let precision = self.precision("sparse matmul", x.dtype)?;
         Ok(Memory::Gpu(self.structure(layout)?.spmm(
             buffer(values),
@@ -131,7 +134,16 @@ impl Primitives for Adapter {
         )?))
     }
 
-    fn sddmm(&self, layout: &Layout, left: &Array, right: &Array, width: usize) -> Result<Memory> {
+    fn sddmm(
+        &self,
+        layout: &Layout,
+        left: &Array,
+        right: &Array,
+        [heads, width]: [usize; 2],
+    ) -> Result<Memory> {
+        if heads != 1 {
+            return Err(self.unsupported("a product with heads"));
+        }
         let precision = self.precision("sddmm", left.dtype)?;
         Ok(Memory::Gpu(self.structure(layout)?.sddmm(
             buffer(left),

@@ -2,7 +2,9 @@
 
 use super::Case;
 use crate::ops::Elementwise::{Blend, BlendSquare, OverRoot};
-use crate::{Axes, Result, Tensor, cross_entropy};
+use crate::{
+    Axes, Norm, Result, Select, Tensor, activation, add_n, checkpoint, concat, cross_entropy, stack,
+};
 
 type Unary = fn(&Tensor) -> Result<Tensor>;
 type Binary = fn(&Tensor, &Tensor) -> Result<Tensor>;
@@ -14,6 +16,12 @@ const UNARY: &[(&str, Unary, bool)] = &[
     ("abs", Tensor::abs, true),
     ("relu", Tensor::relu, true),
     ("leaky_relu", |x| x.leaky_relu(0.2), false),
+    ("elu", |x| x.elu(1.5), false),
+    ("gelu", Tensor::gelu, false),
+    ("sin", Tensor::sin, false),
+    ("cos", Tensor::cos, false),
+    ("expm1", Tensor::expm1, false),
+    ("log1p", |x| x.abs()?.log1p(), false),
     ("exp", Tensor::exp, false),
     ("log", |x| x.abs()?.log(), false),
     ("sqrt", |x| x.abs()?.sqrt(), false),
@@ -24,6 +32,21 @@ const UNARY: &[(&str, Unary, bool)] = &[
     ("dropout", |x| x.dropout(0.4, 3), false),
     ("transpose", Tensor::t, true),
     ("reshape", |x| x.reshape([1, x.size()]), true),
+    ("flatten", Tensor::flatten, true),
+    ("squeeze, expand_dims", |x| x.expand_dims(-1)?.expand_dims(0)?.squeeze(None), true),
+    ("permute", |x| x.broadcast_to([&[2], x.shape()].concat())?.swapaxes(0, -1), true),
+    ("custom activation", |x| activation(x, |x| x.exp()?.log1p(), Tensor::sigmoid), false),
+    (
+        "checkpoint",
+        |x| {
+            Ok(checkpoint(
+                |x: &[Tensor]| Ok(vec![x[0].dropout(0.3, 1)?.sin()?]),
+                std::slice::from_ref(x),
+            )?
+            .remove(0))
+        },
+        false,
+    ),
     ("broadcast_to", |x| x.broadcast_to([&[2], x.shape()].concat()), true),
 ];
 
@@ -32,6 +55,10 @@ const BINARY: &[(&str, Binary, bool)] = &[
     ("sub", |a, b| a.sub(b), true),
     ("mul", |a, b| a.mul(b), true),
     ("div", |a, b| a.div(b), false),
+    ("pow", |a, b| a.abs()?.add(0.5)?.pow(b), false),
+    ("maximum, minimum", |a, b| a.maximum(b)?.mul(2)?.add(a.minimum(b)?), true),
+    ("where", |a, b| a.gt(0)?.choose(a.mul(a)?, b), true),
+    ("add_n", |a, b| add_n(&[a.clone(), b.clone(), a.mul(b)?]), true),
     ("compare", |a, b| a.mul(a.lt(b)?)?.add(b.mul(a.ge(b)?.eq(a.ne(b)?)?)?), true),
     (
         "optimizer steps",
@@ -44,6 +71,8 @@ const BINARY: &[(&str, Binary, bool)] = &[
 const REDUCTIONS: &[(&str, Reduce, bool)] = &[
     ("sum", |x, axes| x.sum(axes), true),
     ("mean", |x, axes| x.mean(axes), false),
+    ("prod", |x, axes| x.mul(0.1)?.add(0.99)?.prod(axes), false),
+    ("norm", |x, axes| x.norm(Norm::Euclidean, axes), false),
     ("max", |x, axes| x.max(axes), true),
     ("min", |x, axes| x.min(axes), true),
 ];
@@ -67,6 +96,8 @@ const PRODUCTS: &[[&[usize]; 2]] = &[
     [&[6], &[6, 4]],
     [&[4, 6], &[6]],
     [&[2, 3, 4], &[4, 2]],
+    [&[2, 1, 3, 4], &[5, 4, 2]],
+    [&[4], &[2, 4, 3]],
     [&[0, 3], &[3, 2]],
     [&[2, 0], &[0, 2]],
 ];
@@ -118,6 +149,33 @@ pub(super) fn cases() -> Result<Vec<Case>> {
         Case::new("matmul", &[&[5, 3], &[7, 3]], |x| x[0].matmul_transposed(&x[1]))
             .on_integers_too(),
     );
+
+    cases.push(Case::new("prod", &[&[3, 5]], |x| x[0].prod(1)).on_integers_too());
+    for axis in [0, -1] {
+        cases.push(
+            Case::new("concat", &[&[3, 4], &[3, 4]], move |x| concat(x, axis)).on_integers_too(),
+        );
+        cases.push(
+            Case::new("stack", &[&[3, 4], &[3, 4]], move |x| stack(x, axis)).on_integers_too(),
+        );
+        cases.push(
+            Case::new("diag", &[&[3, 4]], move |x| x[0].diag(axis)?.diag(1)).on_integers_too(),
+        );
+        cases.push(Case::new("trace", &[&[3, 4]], move |x| x[0].trace(axis)).on_integers_too());
+    }
+    let (list, backwards) = (
+        Select::List(Tensor::new(&[2, 0, 2], [3])?),
+        Select::Slice { start: None, stop: Some(0), step: -2 },
+    );
+    for index in [
+        vec![(1..).into(), backwards],
+        vec![Select::Ellipsis, Select::At(-1)],
+        vec![list.clone(), (..).into(), list],
+    ] {
+        cases.push(
+            Case::new("indexing", &[&[3, 5, 4]], move |x| x[0].index(&index)).on_integers_too(),
+        );
+    }
 
     let labels = Tensor::new(&[2, 0, 1, 2], [4])?;
     cases.push(Case::new("cross_entropy", &[&[4, 3]], move |x| cross_entropy(&x[0], &labels)));

@@ -1,25 +1,42 @@
-//! One table of operations that every back end is held to. The tests run it against finite
-//! differences, and `sievegrad check` runs it on a device against [`Device::Reference`].
+//! One table of operations that every back end is held to. The tests run it against the dense
+//! answer and finite differences, and `sievegrad check` runs it on a device against
+//! [`Device::Reference`].
 
 mod dense;
+mod patterns;
 mod sparse;
 
 use std::fmt;
 
-use crate::{DType, Device, Error, Result, Rng, Tensor, grad};
+pub use patterns::{FORMATS, in_format};
+pub use sparse::cases_on;
 
-type Function = dyn Fn(&[Tensor]) -> Result<Tensor> + Send + Sync;
+use crate::{
+    AnyTensor, DType, Device, Differentiable, Error, Pattern, Result, Rng, SparseTensor, Tensor,
+    grad,
+};
 
-/// An operation on inputs of given shapes.
+type Function = dyn Fn(&[AnyTensor]) -> Result<AnyTensor> + Send + Sync;
+
+/// Takes the inputs written out, and which elements of the first are stored.
+type Twin = dyn Fn(&[Tensor], &Tensor) -> Result<Tensor> + Send + Sync;
+
+#[derive(Debug)]
+enum Input {
+    Dense(Vec<usize>),
+    Sparse(Pattern),
+}
+
+/// An operation on inputs of given shapes and patterns.
 pub struct Case {
     /// The operation's name. Many cases share it.
     pub op: &'static str,
-    /// What is particular about this case.
-    pub detail: String,
     /// Whether integer inputs give exact results.
     pub takes_integers: bool,
-    shapes: Vec<Vec<usize>>,
+    inputs: Vec<Input>,
     function: Box<Function>,
+    /// Without one, the function itself takes dense inputs.
+    twin: Option<Box<Twin>>,
 }
 
 /// How a device did on a [`Case`].
@@ -44,39 +61,80 @@ pub fn cases() -> Result<Vec<Case>> {
 }
 
 impl Case {
+    fn of(
+        op: &'static str,
+        inputs: Vec<Input>,
+        function: impl Fn(&[AnyTensor]) -> Result<AnyTensor> + Send + Sync + 'static,
+    ) -> Self {
+        Self { op, takes_integers: false, inputs, function: Box::new(function), twin: None }
+    }
+
     fn new(
         op: &'static str,
         shapes: &[&[usize]],
         function: impl Fn(&[Tensor]) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Self {
-        let (detail, shapes) =
-            (format!("{shapes:?}"), shapes.iter().map(|shape| shape.to_vec()).collect());
-        Self { op, detail, takes_integers: false, shapes, function: Box::new(function) }
+        let inputs = shapes.iter().map(|shape| Input::Dense(shape.to_vec())).collect();
+        Self::of(op, inputs, move |x| function(&written_out(x)?).map(AnyTensor::from))
     }
 
     fn on_integers_too(self) -> Self {
         Self { takes_integers: true, ..self }
     }
 
-    fn with_detail(self, detail: impl fmt::Display) -> Self {
-        Self { detail: format!("{detail}, {}", self.detail), ..self }
+    fn floats_only(&mut self) {
+        self.takes_integers = false;
+    }
+
+    /// The pattern of the first input, if that is sparse.
+    pub fn pattern(&self) -> Option<&Pattern> {
+        if let Input::Sparse(pattern) = &self.inputs[0] { Some(pattern) } else { None }
+    }
+
+    /// The dtypes that it is checked in.
+    pub fn dtypes(&self) -> impl Iterator<Item = DType> {
+        DType::ALL
+            .into_iter()
+            .filter(|dtype| dtype.is_float() || dtype.is_integer() && self.takes_integers)
     }
 
     /// Applies the operation.
-    pub fn apply(&self, inputs: &[Tensor]) -> Result<Tensor> {
+    pub fn apply(&self, inputs: &[AnyTensor]) -> Result<AnyTensor> {
         (self.function)(inputs)
     }
 
+    /// What dense operations alone make of the same inputs.
+    pub fn dense_answer(&self, inputs: &[AnyTensor]) -> Result<Tensor> {
+        let dense = written_out(inputs)?;
+        match &self.twin {
+            Some(twin) => twin(
+                &dense,
+                &inputs[0]
+                    .map_values(|values| values.full_like(1.0)?.to_dtype(DType::Bool))?
+                    .to_dense()?,
+            ),
+            None => {
+                self.apply(&dense.into_iter().map(AnyTensor::from).collect::<Vec<_>>())?.to_dense()
+            }
+        }
+    }
+
     /// Seeded inputs of both signs. Floats keep away from 0, where some operations have kinks.
-    pub fn inputs(&self, dtype: DType) -> Result<Vec<Tensor>> {
-        let mut rng = Rng::new(7);
-        let scale = if dtype.is_float() { 1.0 } else { 9.0 };
+    pub fn inputs(&self, dtype: DType) -> Result<Vec<AnyTensor>> {
+        let (mut rng, scale) = (Rng::new(7), if dtype.is_float() { 1.0 } else { 9.0 });
         let mut element =
-            || scale * (0.1 + rng.fraction()) * if rng.below(2) == 0 { 1.0 } else { -1.0 };
-        self.shapes
-            .iter()
-            .map(|shape| Tensor::from_fn(shape, |_| element())?.to_dtype(dtype))
-            .collect()
+            |_| scale * (0.1 + rng.fraction()) * if rng.below(2) == 0 { 1.0 } else { -1.0 };
+        let draw = |input: &Input| match input {
+            Input::Dense(shape) => {
+                Ok(Tensor::from_fn(shape, &mut element)?.to_dtype(dtype)?.into())
+            }
+            Input::Sparse(pattern) => Ok(SparseTensor::new(
+                pattern,
+                &Tensor::from_fn([pattern.nnz()], &mut element)?.to_dtype(dtype)?,
+            )?
+            .into()),
+        };
+        self.inputs.iter().map(draw).collect()
     }
 
     /// Compares `device` with the reference, on the result and two orders of its gradients.
@@ -94,6 +152,8 @@ impl Case {
                 .map(|(got, want)| difference(got, want))
                 .fold(0.0, f64::max);
             let tolerance = match dtype {
+                DType::BF16 => 5e-2,
+                DType::F16 => 1e-2,
                 DType::F32 => 1e-4,
                 DType::F64 => 1e-12,
                 _ => 0.0,
@@ -112,12 +172,16 @@ impl Case {
 
     /// The output, its gradients, and the gradients of the first of those.
     fn results(&self, device: Device, dtype: DType) -> Result<Vec<Vec<f64>>> {
-        let place = |x: Tensor| {
+        let place = |x: &Tensor| {
             if dtype.is_float() { x.to(device)?.requires_grad_() } else { x.to(device) }
         };
-        let inputs = self.inputs(dtype)?.into_iter().map(place).collect::<Result<Vec<_>>>()?;
-        let inputs_by_reference: Vec<_> = inputs.iter().collect();
-        let mut results = vec![self.apply(&inputs)?];
+        let inputs = self
+            .inputs(dtype)?
+            .iter()
+            .map(|input| input.map_values(place))
+            .collect::<Result<Vec<_>>>()?;
+        let inputs_by_reference: Vec<_> = inputs.iter().map(AnyTensor::values).collect();
+        let mut results = vec![self.apply(&inputs)?.values().clone()];
         let (mut rng, mut next) = (Rng::new(11), 0);
         for _ in 0..2 {
             let Some(output) = results.get(next).filter(|output| output.requires_grad()) else {
@@ -133,6 +197,10 @@ impl Case {
     }
 }
 
+fn written_out(inputs: &[AnyTensor]) -> Result<Vec<Tensor>> {
+    inputs.iter().map(AnyTensor::to_dense).collect()
+}
+
 fn difference(got: &[f64], want: &[f64]) -> f64 {
     if got.len() != want.len() || want.iter().any(|x| !x.is_finite()) {
         return f64::INFINITY;
@@ -143,6 +211,6 @@ fn difference(got: &[f64], want: &[f64]) -> f64 {
 
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.op, self.detail)
+        write!(f, "{} on {:?}", self.op, self.inputs)
     }
 }

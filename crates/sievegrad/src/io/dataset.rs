@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use super::Opened;
+use super::kind::Kind;
 use super::text::{TextFile, fields, integer, quoted};
 use crate::{AnyTensor, DType, Differentiable, Error, Result, SparseTensor, Tensor};
 
@@ -36,15 +38,27 @@ pub(super) enum Split {
 }
 
 impl GraphDataset {
-    /// Reads `adjacency.mtx` and `features.mtx` (either may end in `.gz` or `.bz2`), `labels.txt`
-    /// with an integer per node, and `split.txt` with `train`, `val`, `test` or `none` per node.
+    /// Reads the matrices `adjacency` and `features` in any format that [`load`](super::load) takes,
+    /// `labels.txt` with an integer per node, and `split.txt` with `train`, `val`, `test` or `none`
+    /// per node. The graph may also be named `edges` or `graph`. An edge list is undirected.
     pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
-        std::fs::read_dir(folder).map_err(|cause| Error::Io { path: folder.into(), cause })?;
-        let (adjacency_path, features_path) =
-            (matrix_path(folder, "adjacency")?, matrix_path(folder, "features")?);
-
-        let adjacency = read_matrix(&adjacency_path)?;
+        let adjacency_path = matrix_path(folder, &["adjacency", "edges", "graph"])?;
+        let features_path = matrix_path(folder, &["features"])?;
+        if let Opened::EdgeList(_) = super::open(&features_path)? {
+            return Err(malformed(
+                &features_path,
+                "features cannot be an edge list; save them as .mtx, .npy or .npz".into(),
+            ));
+        }
+        let features = checked_matrix(&features_path, super::load(&features_path)?)?;
+        let adjacency = match super::open(&adjacency_path)? {
+            Opened::EdgeList(file) => {
+                undirected(&super::edge_list::read(file, Some(features.shape()[0]))?)?.into()
+            }
+            _ => super::load(&adjacency_path)?,
+        };
+        let adjacency = checked_matrix(&adjacency_path, adjacency)?;
         let (nodes, shape) = (adjacency.shape()[0], adjacency.shape());
         if shape[1] != nodes {
             return Err(malformed(&adjacency_path, format!("shape {shape:?} is not square")));
@@ -59,7 +73,6 @@ impl GraphDataset {
                 return Err(malformed(&split_path, format!("no node is marked {name}")));
             }
         }
-        let features = read_matrix(&features_path)?;
         let rows = features.shape()[0];
         if rows != nodes {
             return Err(malformed(
@@ -125,27 +138,47 @@ fn malformed(path: &Path, problem: String) -> Error {
     Error::Malformed { path: path.into(), line: None, problem }
 }
 
-fn matrix_path(folder: &Path, name: &str) -> Result<PathBuf> {
-    let candidates =
-        ["mtx", "mtx.gz", "mtx.bz2"].map(|ending| folder.join(format!("{name}.{ending}")));
-    let mut present = candidates.iter().filter(|path| path.exists());
-    match (present.next(), present.next()) {
-        (Some(path), None) => Ok(path.clone()),
-        (Some(first), Some(second)) => {
+/// The one file in `folder` that has one of these `names` and the ending of a matrix file.
+fn matrix_path(folder: &Path, names: &[&str]) -> Result<PathBuf> {
+    let paths = std::fs::read_dir(folder)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> =
+        paths.map_err(|cause| Error::Io { path: folder.into(), cause })?;
+    paths.retain(|path| {
+        Kind::of(path).is_ok()
+            && path
+                .file_prefix()
+                .is_some_and(|own| names.iter().any(|name| own.eq_ignore_ascii_case(name)))
+    });
+    paths.sort();
+    match &paths[..] {
+        [path] => Ok(path.clone()),
+        [first, second, ..] => {
             Err(malformed(first, format!("{} is there too; keep one", second.display())))
         }
-        (None, _) => {
+        [] => {
             let cause = std::io::Error::new(
                 std::io::ErrorKind::NotFound,
-                "no such file, plain or as .gz or .bz2",
+                "no such file, in this format or another",
             );
-            Err(Error::Io { path: candidates[0].clone(), cause })
+            Err(Error::Io { path: folder.join(format!("{}.mtx", names[0])), cause })
         }
     }
 }
 
-fn read_matrix(path: &Path) -> Result<AnyTensor> {
-    let matrix = super::load(path)?.map_values(|values| values.to_dtype(DType::F32))?;
+/// Each edge both ways. One that is listed both ways keeps each way's own weight.
+fn undirected(edges: &SparseTensor) -> Result<SparseTensor> {
+    let reversed = edges.t()?;
+    let unlisted =
+        edges.map_values(|weights| weights.full_like(1.0))?.values_at(reversed.pattern())?.eq(0)?;
+    edges.add(&reversed.map_values(|weights| weights.mul(unlisted))?)
+}
+
+fn checked_matrix(path: &Path, matrix: AnyTensor) -> Result<AnyTensor> {
+    if matrix.shape().len() != 2 {
+        return Err(malformed(path, format!("shape {:?} is not a matrix", matrix.shape())));
+    }
+    let matrix = matrix.to_dtype(DType::F32)?;
     let values = matrix.values();
     if values.size() > 0 && !values.abs()?.max(None)?.item::<f32>()?.is_finite() {
         return Err(malformed(path, "a value is NaN, or too large for float32".into()));

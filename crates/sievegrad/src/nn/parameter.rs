@@ -3,7 +3,8 @@
 use std::sync::{Arc, PoisonError, RwLock};
 
 use crate::error::ensure;
-use crate::{Device, Differentiable, Result, Tensor, is_grad_enabled, no_grad};
+use crate::ops::IndexMap;
+use crate::{DType, Device, Differentiable, Result, Tensor, is_grad_enabled, no_grad};
 
 /// A handle to the current value of a weight. Clones see each other's updates.
 ///
@@ -47,11 +48,10 @@ impl Parameter {
         self.value.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// A handle to the gradient. Changes made through it reach the leaf, until a backward pass or
-    /// a clearing replaces that gradient.
-    pub fn grad(&self) -> Option<Parameter> {
-        let leaf = self.get();
-        Some(Self { value: Self::from(leaf.grad()?).value, gradient_of: Some(leaf) })
+    /// A handle to `values`, which are the elements of this leaf's gradient. Changes made through
+    /// it reach the leaf, until a backward pass or a clearing replaces that gradient.
+    pub(super) fn gradient_handle(&self, values: Tensor) -> Parameter {
+        Self { value: Self::from(values).value, gradient_of: Some(self.get()) }
     }
 
     /// Whether this is a leaf that requires gradients, or the gradient of one.
@@ -74,35 +74,63 @@ impl Parameter {
     /// Does PyTorch's `x -= y` and the like: `result` takes the place of the current value. A leaf
     /// that requires gradients stays that leaf, which is only sound under [`no_grad`].
     pub fn overwrite(&self, result: &Tensor) -> Result<()> {
+        self.check_overwrite(result.dtype())?;
         let current = self.get();
-        let (dtype, wider) = (current.dtype(), result.dtype());
-        ensure!(
-            dtype.promote_weakly(wider) == dtype,
-            DType,
-            "a {wider} result cannot be stored in place as {dtype}"
-        );
         if current.requires_grad() && current.is_leaf() {
-            ensure!(
-                !is_grad_enabled(),
-                Invalid,
-                "a leaf that requires gradients changes in place only under no_grad"
-            );
             return self.set(result);
         }
+        self.update(|current| current.with_values(result)?.to_dtype(current.dtype()))
+    }
+
+    pub(super) fn check_overwrite(&self, result: DType) -> Result<()> {
+        let current = self.get();
+        let dtype = current.dtype();
         ensure!(
-            is_grad_enabled() || current.is_leaf(),
+            dtype.promote_weakly(result) == dtype,
+            DType,
+            "a {result} result cannot be stored in place as {dtype}"
+        );
+        let (is_trained, recording) =
+            (current.is_leaf() && current.requires_grad(), is_grad_enabled());
+        ensure!(
+            !(is_trained && recording),
+            Invalid,
+            "a leaf that requires gradients changes in place only under no_grad"
+        );
+        ensure!(
+            recording || current.is_leaf(),
             Invalid,
             "changing a recorded result under no_grad would cut it from the graph"
         );
-        self.update(|current| current.with_values(result)?.to_dtype(dtype))
+        Ok(())
     }
 
-    /// A new parameter with this one's elements, on `device`.
-    pub fn to(&self, device: Device) -> Result<Self> {
-        let current = self.get();
-        let moved = Self::from(current.detach().to(device)?);
-        moved.set_requires_grad(current.requires_grad())?;
-        Ok(moved)
+    /// Makes this a new leaf that keeps [row gradients](Tensor::requires_row_grad_), unless it is one.
+    pub fn require_row_grad(&self) -> Result<()> {
+        self.update(|current| {
+            ensure!(current.is_leaf(), Invalid, "only a leaf can keep row gradients; use detach");
+            current.clone().requires_row_grad_()
+        })
+    }
+
+    /// Moves a leaf to `device`, for all clones of this handle. Its gradient is dropped.
+    pub fn move_to(&self, device: Device) -> Result<()> {
+        self.update(|current| {
+            ensure!(current.is_leaf(), Invalid, "only a leaf can be moved in place");
+            match current.detach().to(device)? {
+                moved if current.keeps_row_grad() => moved.requires_row_grad_(),
+                moved if current.requires_grad() => moved.requires_grad_(),
+                moved => Ok(moved),
+            }
+        })
+    }
+
+    /// Replaces the rows that `map` names, at a cost that does not depend on the others unless a
+    /// tensor from [`get`](Self::get) is still alive.
+    pub(crate) fn set_rows(&self, map: &IndexMap, rows: &Tensor) -> Result<()> {
+        let mut current = self.value.write().unwrap_or_else(PoisonError::into_inner);
+        let rows = rows.to_dtype(current.dtype())?;
+        current.array.overwrite_rows(map, &rows.array)
     }
 
     /// Freezes or unfreezes a leaf. Freezing drops its gradient.
@@ -121,11 +149,11 @@ impl Parameter {
         let mut current = self.value.write().unwrap_or_else(PoisonError::into_inner);
         let next = next(&current)?;
         if let Some(leaf) = &self.gradient_of
-            && leaf
-                .grad()
-                .is_some_and(|gradient| gradient.array.shares_elements_with(&current.array))
+            && let Some(gradient) = leaf.accumulated()
+            && gradient.values().array.shares_elements_with(&current.array)
         {
-            leaf.set_grad(Some(&next))?;
+            let values = next.detach().in_shape(gradient.values().shape())?;
+            leaf.set_accumulated(Some(gradient.with_values(values)))?;
         }
         *current = next;
         Ok(())

@@ -2,7 +2,7 @@
 
 use super::Elementwise::{self, *};
 use crate::error::ensure;
-use crate::{DType, Result, Tensor};
+use crate::{DType, Device, Result, Tensor};
 
 /// The other side of an elementwise op: a tensor, or a number that adapts to the first's dtype.
 #[derive(Debug, Clone)]
@@ -31,32 +31,42 @@ impl From<&Tensor> for Operand {
     }
 }
 
+/// The [`standing`](Operand::standing) of a result that mixes two.
+fn mixed(ours: (u8, DType), theirs: (u8, DType)) -> (u8, DType) {
+    let ((rank, strong), (other_rank, weak)) = (ours.max(theirs), ours.min(theirs));
+    (rank, if rank == other_rank { strong.promote(weak) } else { strong.promote_weakly(weak) })
+}
+
 impl Operand {
-    /// Both sides of `op` as tensors of their common dtype.
-    fn meet(self, op: Elementwise, first: &Tensor) -> Result<[Tensor; 2]> {
-        let ours = if op.is_real() && !matches!(self, Operand::Tensor(_)) {
-            first.dtype().to_float()
-        } else {
-            first.dtype()
-        };
-        let (dtype, number) = match self {
-            Operand::Tensor(other) => {
-                let dtype = match (first.ndim(), other.ndim()) {
-                    (1.., 0) => ours.promote_weakly(other.dtype()),
-                    (0, 1..) => other.dtype().promote_weakly(ours),
-                    _ => ours.promote(other.dtype()),
-                };
-                return Ok([first.to_dtype(dtype)?, other.to_dtype(dtype)?]);
-            }
-            Operand::Bool(value) => (ours, Tensor::scalar(value)?),
-            Operand::Float(value) => (ours.to_float(), Tensor::scalar(value)?),
+    /// Its dtype, and how much that counts: a tensor's with axes more than one's without, and
+    /// that more than a number's.
+    fn standing(&self) -> (u8, DType) {
+        match self {
+            Operand::Tensor(tensor) => (1 + u8::from(tensor.ndim() > 0), tensor.dtype()),
+            Operand::Bool(_) => (0, DType::Bool),
+            Operand::Int(_) => (0, DType::I64),
+            Operand::Float(_) => (0, DType::F32),
+        }
+    }
+
+    /// The dtype of a result that mixes the two.
+    fn common_dtype(&self, other: &Operand) -> DType {
+        mixed(self.standing(), other.standing()).1
+    }
+
+    /// This as a tensor of `dtype`. A number goes to `device`.
+    fn into_tensor(self, op: Elementwise, dtype: DType, device: Device) -> Result<Tensor> {
+        let number = match self {
+            Operand::Tensor(tensor) => return tensor.to_dtype(dtype),
+            Operand::Bool(value) => Tensor::scalar(value)?,
+            Operand::Float(value) => Tensor::scalar(value)?,
             Operand::Int(value) => {
-                let fits = ours != DType::I32 || i32::try_from(value).is_ok();
-                ensure!(fits, Invalid, "{}: {value} does not fit in {ours}", op.name());
-                (ours.promote_weakly(DType::I64), Tensor::scalar(value)?)
+                let fits = dtype != DType::I32 || i32::try_from(value).is_ok();
+                ensure!(fits, Invalid, "{}: {value} does not fit in {dtype}", op.name());
+                Tensor::scalar(value)?
             }
         };
-        Ok([first.to_dtype(dtype)?, number.to_dtype(dtype)?.to(first.device())?])
+        number.to_dtype(dtype)?.to(device)
     }
 }
 
@@ -86,6 +96,10 @@ binary! {
     div: Div, swapped false, compares false;
     /// `other / self`
     rdiv: Div, swapped true, compares false;
+    /// The larger of each pair, or NaN if either is. A tie shares the gradient evenly.
+    maximum: Larger, swapped false, compares false;
+    /// The smaller of each pair, as [`maximum`](Self::maximum).
+    minimum: Smaller, swapped false, compares false;
     /// Where `self == other`.
     eq: Equal, swapped false, compares true;
     /// Where `self != other`.
@@ -120,6 +134,18 @@ unary! {
     exp: Exp;
     /// The natural logarithm.
     log: Log;
+    /// `e^x - 1`, which is accurate near 0.
+    expm1: Expm1;
+    /// `log(1 + x)`, which is accurate near 0.
+    log1p: Log1p;
+    /// The sine.
+    sin: Sin;
+    /// The cosine.
+    cos: Cos;
+    /// -1, 0 or 1. It has no gradient.
+    sign: Sign;
+    /// `x` times the chance that a standard normal variable is below it.
+    gelu: Gelu;
     /// The square root.
     sqrt: Sqrt;
     /// The hyperbolic tangent.
@@ -136,11 +162,43 @@ impl Tensor {
         swapped: bool,
         compares: bool,
     ) -> Result<Tensor> {
-        let [ours, theirs] = other.meet(op, self)?;
-        let subtracts_bools = matches!(op, Sub) && ours.dtype() == DType::Bool;
-        ensure!(!subtracts_bools, DType, "sub: bools cannot be subtracted; use ne");
-        let result = op.of(&if swapped { [&theirs, &ours] } else { [&ours, &theirs] })?;
-        if compares { result.to_dtype(DType::Bool) } else { Ok(result) }
+        let ours = Operand::from(self);
+        let common = ours.common_dtype(&other);
+        let dtype = if op.is_real() { common.to_float() } else { common };
+        ensure!(
+            !matches!((op, dtype), (Sub, DType::Bool)),
+            DType,
+            "sub: bools cannot be subtracted; use ne"
+        );
+        // A lone factor such as 1e-8 or 1e5 must not be rounded to f16 before it is used.
+        let prepare = |side: Operand| match side.standing() {
+            (0 | 1, own) if own != dtype && dtype.is_float() && !compares => {
+                side.into_tensor(op, dtype.wide(), self.device())
+            }
+            _ => side.into_tensor(op, dtype, self.device()),
+        };
+        let (ours, theirs) = (prepare(ours)?, prepare(other)?);
+        let inputs = if swapped { [&theirs, &ours] } else { [&ours, &theirs] };
+        op.giving(if compares { DType::Bool } else { dtype }, &inputs)
+    }
+
+    /// NumPy's `where`: `chosen` where this tensor is true or nonzero, and `otherwise` elsewhere.
+    /// What is not chosen has a gradient of 0.
+    #[doc(alias = "where")]
+    pub fn choose(
+        &self,
+        chosen: impl Into<Operand>,
+        otherwise: impl Into<Operand>,
+    ) -> Result<Tensor> {
+        let (chosen, otherwise) = (chosen.into(), otherwise.into());
+        let dtype = chosen.common_dtype(&otherwise);
+        let [a, b] = [chosen, otherwise].map(|side| side.into_tensor(Choose, dtype, self.device()));
+        Choose.of(&[&a?, &b?, &self.to_dtype(DType::Bool)?])
+    }
+
+    /// `x` where it is positive, and `alpha * (e^x - 1)` elsewhere.
+    pub fn elu(&self, alpha: f64) -> Result<Tensor> {
+        Elu(alpha).of(&[self])
     }
 
     /// `-self`
@@ -154,26 +212,42 @@ impl Tensor {
         Leak(slope).of(&[self, self])
     }
 
-    /// Each element to the power of a number. Integer powers of integers are exact.
+    /// `self ** exponent`. Integer powers of integers are exact.
     pub fn pow(&self, exponent: impl Into<Operand>) -> Result<Tensor> {
-        match exponent.into() {
-            Operand::Int(whole) if !self.dtype().is_float() => {
-                ensure!(whole >= 0, Invalid, "pow: {} has no negative powers", self.dtype());
-                self.to_dtype(self.dtype().promote_weakly(DType::I64))?.whole_power(whole as u64)
-            }
-            Operand::Int(whole) => self.real_power(whole as f64),
-            Operand::Float(real) => self.to_dtype(self.dtype().to_float())?.real_power(real),
-            _ => Err(crate::Error::DType("pow: the exponent must be an int or a float".into())),
+        let exponent = exponent.into();
+        let dtype = Operand::from(self).common_dtype(&exponent).promote_weakly(DType::I64);
+        let number = match exponent {
+            Operand::Int(whole) => whole as f64,
+            Operand::Float(real) => real,
+            _ => f64::NAN,
+        };
+        match number {
+            0.5 => self.sqrt(),
+            -1.0 if dtype.is_float() => self.rdiv(1),
+            0.0 | 1.0 | 2.0 => self.to_dtype(dtype)?.whole_power(number as u64),
+            3.0 | 4.0 => self.to_dtype(dtype.wide())?.whole_power(number as u64)?.to_dtype(dtype),
+            _ => self.general_power(exponent, false),
         }
     }
 
-    fn real_power(&self, exponent: f64) -> Result<Tensor> {
-        match exponent {
-            0.5 => self.sqrt(),
-            0.0 | 1.0 | 2.0 | 3.0 | 4.0 => self.whole_power(exponent as u64),
-            -1.0 => self.rdiv(1),
-            _ => Power(exponent).of(&[self]),
+    /// `base ** self`
+    pub fn rpow(&self, base: impl Into<Operand>) -> Result<Tensor> {
+        self.general_power(base.into(), true)
+    }
+
+    fn general_power(&self, other: Operand, swapped: bool) -> Result<Tensor> {
+        let dtype = Operand::from(self).common_dtype(&other);
+        if dtype.is_float() {
+            return self.binary(Power, other, swapped, false);
         }
+        let exponent = if swapped { self.into() } else { other.clone() };
+        let negative = exponent.into_tensor(Power, DType::I64, self.device())?.lt(0)?;
+        ensure!(
+            !negative.sum(None)?.item::<bool>()?,
+            Invalid,
+            "pow: {dtype} has no negative powers"
+        );
+        self.binary(WholePower, other, swapped, false)
     }
 
     fn whole_power(&self, exponent: u64) -> Result<Tensor> {
@@ -190,6 +264,19 @@ impl Tensor {
             }
         }
     }
+}
+
+/// The sum of all `terms`, broadcast together. Half-precision ones add up in f32.
+pub fn add_n(terms: &[Tensor]) -> Result<Tensor> {
+    ensure!(!terms.is_empty(), Invalid, "add_n: there are no terms");
+    let standings = terms.iter().map(|term| Operand::from(term).standing());
+    let (_, dtype) = standings.fold((0, DType::Bool), mixed);
+    let working = if dtype.is_float() { dtype.wide() } else { dtype };
+    let first = terms[0].alias().to_dtype(working)?;
+    terms[1..]
+        .iter()
+        .try_fold(first, |sum, term| Add.giving(working, &[&sum, term]))?
+        .to_dtype(dtype)
 }
 
 /// `&a + &b` and the like, which give a `Result` as the methods do.

@@ -17,6 +17,25 @@ impl Tensor {
         Ok(Recorder::new(converted).input(self, rule!(|g| g.to_dtype(original))).finish())
     }
 
+    /// f16 and bf16 as f32, for an op of several steps. Other dtypes are unchanged.
+    pub(crate) fn widened(&self) -> Result<Tensor> {
+        if self.dtype().is_float() { self.to_dtype(self.dtype().wide()) } else { Ok(self.clone()) }
+    }
+
+    /// The dtype to add up a long chain of these elements in.
+    pub(crate) fn most_precise(&self) -> DType {
+        if self.dtype().is_float() { DType::F64 } else { DType::I64 }
+    }
+
+    /// `steps` of this tensor as floats, rounded only once if it has half precision.
+    pub(crate) fn in_full_precision(
+        &self,
+        steps: impl FnOnce(&Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let dtype = self.dtype().to_float();
+        steps(&self.to_dtype(dtype.wide())?)?.to_dtype(dtype)
+    }
+
     /// The elements on `device`.
     pub fn to(&self, device: Device) -> Result<Tensor> {
         let original = self.device();

@@ -1,7 +1,7 @@
 //! Dropout. It is linear and its mask follows from the seed, so it is its own gradient.
 
 use super::rule;
-use crate::autograd::Recorder;
+use crate::autograd::{Recorder, replayed};
 use crate::error::ensure;
 use crate::{Result, Tensor};
 
@@ -17,10 +17,15 @@ impl Tensor {
         );
         ensure!(self.dtype().is_float(), DType, "dropout: {} is not a float dtype", self.dtype());
         if rate == 0.0 {
-            return Ok(self.alias());
+            Ok(self.alias())
+        } else {
+            self.masked(rate, replayed(&seed).unwrap_or(seed))
         }
+    }
+
+    fn masked(&self, rate: f64, seed: u64) -> Result<Tensor> {
         let memory = self.array.backend()?.dropout(&self.array, rate, seed)?;
         let dropped = Recorder::new(self.array.sibling(memory, self.shape()));
-        Ok(dropped.input(self, rule!(|g| g.dropout(rate, seed))).finish())
+        Ok(dropped.input(self, rule!(|g| g.masked(rate, seed))).finish())
     }
 }

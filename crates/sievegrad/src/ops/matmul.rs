@@ -4,53 +4,76 @@ use super::rule;
 use crate::autograd::Recorder;
 use crate::error::ensure;
 use crate::tensor::shape::{self, Shape};
-use crate::{DType, Result, Tensor};
+use crate::{AnyTensor, DType, Result, SparseTensor, Tensor};
 
-/// A tensor of any format, as one side of a product with a dense one.
+/// A tensor of any format, as one side of a product.
 pub trait Factor {
+    /// What its product with a sparse tensor is.
+    type WithSparse;
+
     /// `self @ dense`
     fn times_dense(&self, dense: &Tensor) -> Result<Tensor>;
 
     /// `dense @ self`
     fn dense_times(&self, dense: &Tensor) -> Result<Tensor>;
 
-    /// This tensor, if it is dense.
-    fn as_dense(&self) -> Option<&Tensor> {
-        None
-    }
+    /// `sparse @ self`
+    fn sparse_times(&self, sparse: &SparseTensor) -> Result<Self::WithSparse>;
+
+    /// This tensor, with its format as a run-time value.
+    fn to_any(&self) -> AnyTensor;
 }
 
 impl Tensor {
-    /// `self @ other`, where `other` is a dense or sparse matrix, or a dense vector.
-    ///
-    /// As in NumPy, this tensor may be a vector, a matrix, or a stack of matrices.
+    /// `self @ other`. As in NumPy, each may be a vector, a matrix, or a stack of matrices.
     pub fn matmul(&self, other: &impl Factor) -> Result<Tensor> {
         other.dense_times(self)
     }
 
-    /// `self @ weight.T`, without forming the transpose.
+    /// `self @ weight.T`, for a matrix `weight`, without forming the transpose.
     pub(crate) fn matmul_transposed(&self, weight: &Tensor) -> Result<Tensor> {
         let reversed: Shape = weight.shape().iter().rev().copied().collect();
-        Sizes::of(self.shape(), &reversed)?.multiply_dense(self, weight, true)
+        let sizes = Sizes::of(self.shape(), &reversed)?;
+        let [left, right] = promoted("matmul", self, weight)?;
+        product((&left.in_shape(sizes.stacked_left())?, false), (&right, true))?
+            .in_shape(sizes.result)
     }
 }
 
 impl Factor for Tensor {
+    type WithSparse = Tensor;
+
     fn times_dense(&self, dense: &Tensor) -> Result<Tensor> {
-        Sizes::of(self.shape(), dense.shape())?.multiply_dense(self, dense, false)
+        let sizes = Sizes::of(self.shape(), dense.shape())?;
+        let [left, right] = promoted("matmul", self, dense)?;
+        let [left, right] = match right.ndim() {
+            ..=2 => {
+                [left.in_shape(sizes.stacked_left())?, right.in_shape([sizes.depth, sizes.cols])?]
+            }
+            _ => [
+                sizes.stretch(&left, [sizes.rows, sizes.depth])?,
+                sizes.stretch(&right, [sizes.depth, sizes.cols])?,
+            ],
+        };
+        product((&left, false), (&right, false))?.in_shape(sizes.result)
     }
 
     fn dense_times(&self, dense: &Tensor) -> Result<Tensor> {
         dense.times_dense(self)
     }
 
-    fn as_dense(&self) -> Option<&Tensor> {
-        Some(self)
+    fn sparse_times(&self, sparse: &SparseTensor) -> Result<Tensor> {
+        sparse.times_dense(self)
+    }
+
+    fn to_any(&self) -> AnyTensor {
+        self.clone().into()
     }
 }
 
-/// A product seen as `[rows, depth] x [depth, cols]`, and the shape that its result then takes.
+/// A product seen as `[batch, rows, depth] x [batch, depth, cols]`, and its result's shape.
 pub(super) struct Sizes {
+    pub batch: Shape,
     pub rows: usize,
     pub depth: usize,
     pub cols: usize,
@@ -58,33 +81,57 @@ pub(super) struct Sizes {
 }
 
 impl Sizes {
+    /// For a product with a dense result, which must have a size.
     pub fn of(left: &[usize], right: &[usize]) -> Result<Self> {
+        let sizes = Self::unbounded(left, right)?;
+        shape::element_count(&sizes.result)?;
+        Ok(sizes)
+    }
+
+    pub fn unbounded(left: &[usize], right: &[usize]) -> Result<Self> {
         ensure!(
-            !left.is_empty() && matches!(right.len(), 1 | 2),
+            !left.is_empty() && !right.is_empty(),
             Shape,
-            "matmul: needs a vector or matrix on the right, and no scalar on the left: {left:?} x {right:?}"
+            "matmul: takes no scalar: {left:?} x {right:?}"
         );
-        let (leading, depth) = (&left[..left.len() - 1], right[0]);
+        let [(left_batch, left_matrix), (right_batch, right_matrix)] =
+            [left, right].map(|shape| shape.split_at(shape.len().saturating_sub(2)));
+        let ((rows, depth), cols) =
+            (left_matrix.split_at(left_matrix.len() - 1), &right_matrix[1..]);
         ensure!(
-            left[leading.len()] == depth,
+            depth[0] == right_matrix[0],
             Shape,
             "matmul: inner dimensions differ: {left:?} x {right:?}"
         );
-        let result: Shape = leading.iter().chain(&right[1..]).copied().collect();
-        shape::element_count(&result)?;
+        let batch = shape::broadcast("matmul", left_batch, right_batch)?;
+        let result = batch.iter().chain(rows).chain(cols).copied().collect();
         Ok(Self {
-            rows: leading.iter().product(),
-            depth,
-            cols: right[1..].iter().product(),
+            batch,
+            rows: rows.iter().product(),
+            depth: depth[0],
+            cols: cols.iter().product(),
             result,
         })
     }
 
-    fn multiply_dense(self, left: &Tensor, right: &Tensor, transposed: bool) -> Result<Tensor> {
-        let [left, right] = promoted("matmul", left, right)?;
-        let right = if transposed { right } else { right.in_shape([self.depth, self.cols])? };
-        product((&left.in_shape([self.rows, self.depth])?, false), (&right, transposed))?
-            .in_shape(self.result)
+    pub fn count(&self) -> usize {
+        self.batch.iter().product()
+    }
+
+    /// The left factor as one matrix, where the right one is the same for the whole batch.
+    pub fn stacked_left(&self) -> [usize; 2] {
+        [self.count() * self.rows, self.depth]
+    }
+
+    /// The shape of a stack of matrices for the whole batch.
+    pub fn batched(&self, matrix: [usize; 2]) -> Shape {
+        self.batch.iter().copied().chain(matrix).collect()
+    }
+
+    /// A factor as a stack of matrices for the whole batch.
+    pub fn stretch(&self, factor: &Tensor, matrix: [usize; 2]) -> Result<Tensor> {
+        let factor = if factor.ndim() == 1 { &factor.in_shape(matrix)? } else { factor };
+        factor.broadcast_to(self.batched(matrix))
     }
 }
 
@@ -96,32 +143,32 @@ pub(super) fn promoted(op: &str, left: &Tensor, right: &Tensor) -> Result<[Tenso
     Ok([left.to_dtype(dtype)?, right.to_dtype(dtype)?])
 }
 
-/// The product of two matrices, each of which may be stored transposed.
+/// The product of two matrices, or of two like stacks. Each may be stored transposed.
 fn product((a, a_flipped): (&Tensor, bool), (b, b_flipped): (&Tensor, bool)) -> Result<Tensor> {
-    let (rows, depth) = (a.shape()[usize::from(a_flipped)], a.shape()[usize::from(!a_flipped)]);
-    let cols = b.shape()[usize::from(!b_flipped)];
+    let [(batch, left), (_, right)] = [a, b].map(|x| x.shape().split_at(x.ndim() - 2));
+    let (rows, depth, cols) = (
+        left[usize::from(a_flipped)],
+        left[usize::from(!a_flipped)],
+        right[usize::from(!b_flipped)],
+    );
     let operands = [(&a.array, a_flipped), (&b.array, b_flipped)];
-    let memory = a.array.backend()?.matmul(operands, [rows, depth, cols])?;
-    Ok(Recorder::new(a.array.sibling(memory, &[rows, cols]))
+    let memory =
+        a.array.backend()?.matmul(operands, [batch.iter().product(), rows, depth, cols])?;
+    let shape: Shape = batch.iter().copied().chain([rows, cols]).collect();
+    Ok(Recorder::new(a.array.sibling(memory, &shape))
         .input(
             a,
-            rule!(
-                [b] | g
-                    | match a_flipped {
-                        false => product((g, false), (&b, !b_flipped)),
-                        true => product((&b, b_flipped), (g, true)),
-                    }
-            ),
+            rule!(|g, b| match a_flipped {
+                false => product((g, false), (&b, !b_flipped)),
+                true => product((&b, b_flipped), (g, true)),
+            }),
         )
         .input(
             b,
-            rule!(
-                [a] | g
-                    | match b_flipped {
-                        false => product((&a, !a_flipped), (g, false)),
-                        true => product((g, true), (&a, a_flipped)),
-                    }
-            ),
+            rule!(|g, a| match b_flipped {
+                false => product((&a, !a_flipped), (g, false)),
+                true => product((g, true), (&a, a_flipped)),
+            }),
         )
         .finish())
 }

@@ -33,12 +33,37 @@ impl Axes {
         Ok(reduced)
     }
 
+    /// [`select`](Self::select) for a reduction that has no answer on nothing.
+    pub(crate) fn select_nonempty(&self, op: &str, shape: &[usize]) -> Result<Vec<bool>> {
+        let reduced = self.select(op, shape)?;
+        ensure!(
+            line_length(shape, &reduced) > 0.0,
+            Shape,
+            "{op}: an empty axis of shape {shape:?} has no extreme"
+        );
+        Ok(reduced)
+    }
+
+    /// The axes as they were listed, if they were.
+    pub(crate) fn listed(&self) -> Option<&[isize]> {
+        self.listed.as_deref()
+    }
+
     pub(crate) fn result_shape(&self, shape: &[usize], reduced: &[bool]) -> Shape {
         let size = |(&size, &reduced): (_, &bool)| {
             if reduced { self.keep.then_some(1) } else { Some(size) }
         };
         shape.iter().zip(reduced).filter_map(size).collect()
     }
+}
+
+/// How many elements each result reduces. A sparse tensor's may be more than any integer holds.
+pub(crate) fn line_length(shape: &[usize], reduced: &[bool]) -> f64 {
+    shape
+        .iter()
+        .zip(reduced)
+        .filter_map(|(&size, &reduced)| reduced.then_some(size as f64))
+        .product()
 }
 
 impl From<&[isize]> for Axes {
@@ -88,6 +113,14 @@ impl Reduction {
 
     /// Reduces each run of neighbouring axes in one pass, and leaves them with size 1.
     fn over(self, x: &Array, reduced: &[bool]) -> Result<Array> {
+        // A half-precision sum must not be rounded between passes.
+        if reduced.chunk_by(|a, b| a == b).filter(|run| run[0]).count() > 1
+            && x.dtype.is_float()
+            && x.dtype != x.dtype.wide()
+        {
+            let wide = self.over(&Tensor::from(x.clone()).widened()?.array, reduced)?;
+            return Ok(Tensor::from(wide).to_dtype(x.dtype)?.array);
+        }
         let (mut result, mut first) = (x.clone(), 0);
         for run in reduced.chunk_by(|a, b| a == b) {
             let end = first + run.len();
@@ -115,9 +148,7 @@ impl Tensor {
         Ok(total
             .input(
                 &x,
-                rule!(
-                    [original, kept_shape] | g | g.in_shape(&kept_shape)?.broadcast_to(&original)
-                ),
+                rule!(|g, original, kept_shape| g.in_shape(&kept_shape)?.broadcast_to(&original)),
             )
             .finish())
     }
@@ -126,9 +157,40 @@ impl Tensor {
     pub fn mean(&self, axes: impl Into<Axes>) -> Result<Tensor> {
         let axes = axes.into();
         let reduced = axes.select("mean", self.shape())?;
-        let count: usize =
-            self.shape().iter().zip(reduced).filter_map(|(n, r)| r.then_some(n)).product();
-        self.sum(axes)?.div(count as f64)
+        let count = line_length(self.shape(), &reduced);
+        match self.dtype().is_float() {
+            true => self.in_full_precision(|x| x.sum(axes)?.div(count)),
+            false => self.sum(axes)?.div(count),
+        }
+    }
+
+    /// The product over `axes`. Bools and integers multiply as i64. It is a tree of
+    /// multiplications, so every derivative is right at zeros too.
+    pub fn prod(&self, axes: impl Into<Axes>) -> Result<Tensor> {
+        let (axes, dtype) = (axes.into(), self.dtype().promote(DType::I64));
+        let reduced = axes.select("prod", self.shape())?;
+        let (shape, mut order) =
+            (axes.result_shape(self.shape(), &reduced), Vec::from_iter(0..self.ndim()));
+        order.sort_by_key(|&axis| !reduced[axis]);
+        let sizes = [line_length(self.shape(), &reduced) as usize, shape.iter().product()];
+        let mut factors = self.to_dtype(dtype.wide())?.permuted(&order)?.in_shape(sizes)?;
+        if sizes[0] == 0 {
+            return factors.sum(0)?.add(1)?.to_dtype(dtype)?.reshape(shape);
+        }
+        let mut odd_ones = Vec::new();
+        while let count @ 2.. = factors.shape()[0] {
+            if count % 2 == 1 {
+                odd_ones.push(factors.narrow(0, count - 1..count)?);
+            }
+            factors = factors
+                .narrow(0, 0..count / 2)?
+                .mul(factors.narrow(0, count / 2..count / 2 * 2)?)?;
+        }
+        odd_ones
+            .iter()
+            .try_fold(factors, |product, odd| product.mul(odd))?
+            .to_dtype(dtype)?
+            .reshape(shape)
     }
 
     /// The largest element over `axes`, or NaN if there is one. Ties share the gradient evenly.
@@ -151,23 +213,19 @@ impl Tensor {
         self.locate("argmin", Extreme::Min, axis.into())
     }
 
-    fn select_nonempty(&self, op: &str, axes: &Axes) -> Result<Vec<bool>> {
-        let reduced = axes.select(op, self.shape())?;
-        let empty = self.shape().iter().zip(&reduced).any(|(&size, &reduced)| reduced && size == 0);
-        ensure!(!empty, Shape, "{op}: an empty axis of shape {:?} has no extreme", self.shape());
-        Ok(reduced)
-    }
-
     fn extreme(&self, which: Extreme, axes: Axes) -> Result<Tensor> {
         let op = Reduction::Extreme(which);
-        let reduced = self.select_nonempty(op.name(), &axes)?;
+        let reduced = axes.select_nonempty(op.name(), self.shape())?;
         let kept = op.over(&self.array, &reduced)?;
         let result = Recorder::new(kept.reshaped(&axes.result_shape(self.shape(), &reduced)));
         let share_among_winners = |_: &Array| {
             let (x, best) = (self.detach(), Tensor::from(kept));
             move |g: &Gradient| {
-                let winners = Equal.of(&[&x, &best])?;
-                g.in_shape(best.shape())?.div(winners.sum_to(best.shape())?)?.mul(winners)
+                let winners = Equal.giving(x.dtype().wide(), &[&x, &best])?;
+                g.in_shape(best.shape())?
+                    .div(winners.sum_to(best.shape())?)?
+                    .mul(winners)?
+                    .to_dtype(x.dtype())
             }
         };
         Ok(result.input(self, share_among_winners).finish())
@@ -175,7 +233,7 @@ impl Tensor {
 
     fn locate(&self, op: &str, which: Extreme, axis: Option<isize>) -> Result<Tensor> {
         let axes = Axes::from(axis);
-        let reduced = self.select_nonempty(op, &axes)?;
+        let reduced = axes.select_nonempty(op, self.shape())?;
         let first = reduced.iter().position(|&reduced| reduced).unwrap_or(0);
         let end = if axis.is_some() { first + 1 } else { self.ndim() };
         let memory = self.array.backend()?.locate(

@@ -8,23 +8,26 @@ use crate::{Error, Result, Tensor};
 impl Tensor {
     /// `exp(x)`, scaled to sum to 1 along `axis`.
     pub fn softmax(&self, axis: isize) -> Result<Tensor> {
-        let weights = self.below_peak("softmax", axis)?.exp()?;
-        weights.div(weights.sum(Axes::from(axis).keep())?)
+        self.in_full_precision(|x| {
+            let weights = x.below_peak("softmax", axis)?.exp()?;
+            weights.div(weights.sum(Axes::from(axis).keep())?)
+        })
     }
 
     /// The logarithm of [`softmax`](Self::softmax), without its underflow.
     pub fn log_softmax(&self, axis: isize) -> Result<Tensor> {
-        let shifted = self.below_peak("log_softmax", axis)?;
-        shifted.sub(shifted.exp()?.sum(Axes::from(axis).keep())?.log()?)
+        self.in_full_precision(|x| {
+            let shifted = x.below_peak("log_softmax", axis)?;
+            shifted.sub(shifted.exp()?.sum(Axes::from(axis).keep())?.log()?)
+        })
     }
 
     /// Subtracts the maximum so that `exp` cannot overflow. A shift has no effect on softmax, so
     /// it needs no gradient.
     fn below_peak(&self, op: &str, axis: isize) -> Result<Tensor> {
-        let x = self.to_dtype(self.dtype().to_float())?;
-        match x.shape()[resolve_axis(op, axis, x.shape())?] {
-            0 => Ok(x),
-            _ => x.sub(x.detach().max(Axes::from(axis).keep())?),
+        match self.shape()[resolve_axis(op, axis, self.shape())?] {
+            0 => Ok(self.alias()),
+            _ => self.sub(self.detach().max(Axes::from(axis).keep())?),
         }
     }
 }
@@ -48,5 +51,7 @@ pub fn cross_entropy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
     }
     let positions = labels.iter().enumerate().map(|(row, &label)| row * classes + label as usize);
     let at_labels = IndexMap::collect(positions, logits.size())?;
-    logits.log_softmax(1)?.reshape([logits.size()])?.gather_by(&at_labels)?.mean(None)?.neg()
+    logits.in_full_precision(|x| {
+        x.log_softmax(1)?.reshape([x.size()])?.gather_by(&at_labels)?.mean(None)?.neg()
+    })
 }

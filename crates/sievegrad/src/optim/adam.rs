@@ -31,15 +31,19 @@ impl Adam {
     }
 }
 
-/// Running averages of the gradient and of its square.
-pub struct Moments {
-    steps: u64,
-    mean: Tensor,
-    square: Tensor,
-}
-
 impl Rule for Adam {
-    type State = Option<Moments>;
+    /// Running averages of the gradient and of its square, by PyTorch's names.
+    fn slots(&self) -> &'static [&'static str] {
+        &["exp_avg", "exp_avg_sq"]
+    }
+
+    fn lr(&self) -> f64 {
+        self.lr
+    }
+
+    fn set_lr(&mut self, lr: f64) {
+        self.lr = lr;
+    }
 
     fn validate(&self) -> Result<()> {
         require_below(1.0, &[("beta 1", self.betas.0), ("beta 2", self.betas.1)])?;
@@ -53,26 +57,19 @@ impl Rule for Adam {
         &self,
         weight: &Tensor,
         gradient: &Tensor,
-        state: &Self::State,
-    ) -> Result<(Tensor, Self::State)> {
+        slots: &mut [Tensor],
+        step: u64,
+    ) -> Result<Tensor> {
         let Self { lr, betas: (beta1, beta2), eps, weight_decay, decoupled } = *self;
         let (penalty, kept) =
             if decoupled { (0.0, 1.0 - lr * weight_decay) } else { (weight_decay, 1.0) };
         let gradient = decayed(gradient, penalty, weight)?;
-        let earlier = match state {
-            Some(moments) => moments,
-            None => {
-                &Moments { steps: 0, mean: weight.full_like(0.0)?, square: weight.full_like(0.0)? }
-            }
-        };
-        let steps = earlier.steps + 1;
-        let mean = blend(beta1, &earlier.mean, 1.0 - beta1, &gradient)?;
-        let square = BlendSquare(beta2, 1.0 - beta2).of(&[&earlier.square, &gradient])?;
+        slots[0] = blend(beta1, &slots[0], 1.0 - beta1, &gradient)?;
+        slots[1] = BlendSquare(beta2, 1.0 - beta2).of(&[&slots[1], &gradient])?;
 
         // Both bias corrections fold into the rate and eps, which saves two passes.
-        let root_correction = (1.0 - beta2.powf(steps as f64)).sqrt();
-        let rate = lr * root_correction / (1.0 - beta1.powf(steps as f64));
-        let direction = OverRoot(eps * root_correction).of(&[&mean, &square])?;
-        Ok((blend(kept, weight, -rate, &direction)?, Some(Moments { steps, mean, square })))
+        let root_correction = (1.0 - beta2.powf(step as f64)).sqrt();
+        let rate = lr * root_correction / (1.0 - beta1.powf(step as f64));
+        blend(kept, weight, -rate, &OverRoot(eps * root_correction).of(&[&slots[0], &slots[1]])?)
     }
 }

@@ -25,8 +25,17 @@ impl Sgd {
 }
 
 impl Rule for Sgd {
-    /// The velocity.
-    type State = Option<Tensor>;
+    fn slots(&self) -> &'static [&'static str] {
+        if self.momentum > 0.0 { &["momentum_buffer"] } else { &[] }
+    }
+
+    fn lr(&self) -> f64 {
+        self.lr
+    }
+
+    fn set_lr(&mut self, lr: f64) {
+        self.lr = lr;
+    }
 
     fn validate(&self) -> Result<()> {
         ensure!(!self.nesterov || self.momentum > 0.0, Invalid, "nesterov needs a momentum");
@@ -41,18 +50,18 @@ impl Rule for Sgd {
         &self,
         weight: &Tensor,
         gradient: &Tensor,
-        velocity: &Self::State,
-    ) -> Result<(Tensor, Self::State)> {
-        let gradient = decayed(gradient, self.weight_decay, weight)?;
-        let velocity = match velocity {
-            Some(earlier) => blend(self.momentum, earlier, 1.0, &gradient)?,
-            None => gradient.clone(),
-        };
-        let direction = if self.nesterov {
-            blend(1.0, &gradient, self.momentum, &velocity)?
-        } else {
-            velocity.clone()
-        };
-        Ok((blend(1.0, weight, -self.lr, &direction)?, (self.momentum > 0.0).then_some(velocity)))
+        slots: &mut [Tensor],
+        _step: u64,
+    ) -> Result<Tensor> {
+        let mut direction = decayed(gradient, self.weight_decay, weight)?;
+        if let [velocity] = slots {
+            *velocity = blend(self.momentum, velocity, 1.0, &direction)?;
+            direction = if self.nesterov {
+                blend(1.0, &direction, self.momentum, velocity)?
+            } else {
+                velocity.clone()
+            };
+        }
+        blend(1.0, weight, -self.lr, &direction)
     }
 }

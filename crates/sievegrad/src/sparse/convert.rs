@@ -1,26 +1,58 @@
 //! Changes of format. Each gathers or scatters the values, so each is differentiable.
 
-use std::cmp::Ordering;
+use std::sync::Arc;
 
-use super::{Format, Pattern, SparseTensor};
+use sievegrad_cpu::{Blocks, Context, Groups, List, Structure, StructureError};
+
+use super::build::grid_shape;
+use super::{Format, Merge, Packed, Pattern, SparseTensor};
+use crate::backend::Packing;
 use crate::error::ensure;
 use crate::ops::IndexMap;
-use crate::{DType, Device, Result, Tensor};
+use crate::{DType, Device, Error, Result, Tensor};
 
 impl SparseTensor {
-    /// The same matrix in `format`.
+    /// The same tensor in `format`. BSR and N:M store zeros to fill their blocks and groups.
     pub fn to_format(&self, format: Format) -> Result<Self> {
         if format == self.format() {
             return Ok(self.clone());
         }
-        if (format == Format::Csc) == (self.format() == Format::Csc) {
-            return Self::new(&self.pattern.relabelled(format), &self.values.alias());
-        }
-        let (pattern, sources) = self.pattern.in_other_order()?;
-        Self::new(&pattern.relabelled(format), &self.values.gather_by(sources)?)
+        let shape = self.pattern.matrix(&format!("to_{}", format.name()))?;
+        let packed: Packed = match format {
+            Format::Bsr(size) => Blocks::new(shape, size, self.pattern.tiles(size)?)?.into(),
+            Format::Nm(ratio) => {
+                match Groups::around(self.pattern.ordered_by(0)?.listing.structure(), ratio) {
+                    Err(StructureError::Invalid(problem))
+                        if self.values.eq(0)?.sum(None)?.item()? =>
+                    {
+                        return Err(Error::Invalid(format!(
+                            "{problem}; stored zeros count, until drop_small removes them"
+                        )));
+                    }
+                    groups => groups?.into(),
+                }
+            }
+            _ => {
+                let ordered = self.pattern.ordered_by(usize::from(format == Format::Csc))?;
+                let structure = ordered.listing.structure();
+                if format != Format::Coo
+                    && !Structure::dwarfs(structure.shape()[0], structure.nnz())
+                {
+                    structure.offsets()?;
+                }
+                return Self::new(
+                    &ordered.listing.relabelled(format).into(),
+                    &ordered.arrange(&self.values.alias())?,
+                );
+            }
+        };
+        let pattern = Arc::new(packed).into();
+        // Through a twin, so that the result does not keep the CSR view that this needs.
+        let values = self.values_at(&pattern)?.alias();
+        Self::new(&pattern.without_views()?, &values)
     }
 
-    /// The same matrix as COO.
+    /// The same tensor as COO.
     pub fn to_coo(&self) -> Result<Self> {
         self.to_format(Format::Coo)
     }
@@ -35,15 +67,31 @@ impl SparseTensor {
         self.to_format(Format::Csc)
     }
 
-    /// The transpose. CSR becomes CSC and back in constant time; COO stays COO.
-    pub fn t(&self) -> Result<Self> {
-        let view = Self::new(&self.pattern.transposed_view(), &self.values.alias())?;
-        if self.format() == Format::Coo { view.to_coo() } else { Ok(view) }
+    /// The same matrix in blocks of this height and width.
+    pub fn to_bsr(&self, block: [usize; 2]) -> Result<Self> {
+        self.to_format(Format::Bsr(block))
     }
 
-    /// The matrix with its zeros written out.
+    /// The same matrix with `n` entries in each group of `m` columns. A group that has more is an error.
+    pub fn to_nm(&self, n: usize, m: usize) -> Result<Self> {
+        self.to_format(Format::Nm([n, m]))
+    }
+
+    /// The tensor with its zeros written out.
     pub fn to_dense(&self) -> Result<Tensor> {
-        self.values.scatter_by(&self.pattern.positions_in(&self.shape())?)?.reshape(self.shape())
+        self.values.scatter_by(&self.pattern.positions_in(self.shape())?)?.reshape(self.shape())
+    }
+
+    /// A BSR matrix's values as `[count, height, width]`, with zeros past the edges of its shape.
+    pub fn blocks(&self) -> Result<Tensor> {
+        let Format::Bsr([height, width]) = self.format() else {
+            return Err(Error::Invalid(format!(
+                "blocks: the format is {}, not bsr",
+                self.format()
+            )));
+        };
+        let shape = [self.pattern.compressed()?[1].len(), height, width];
+        self.values.scatter_by(&self.pattern.places_in_whole_blocks()?)?.reshape(shape)
     }
 
     /// The same entries as `dtype`.
@@ -56,24 +104,96 @@ impl SparseTensor {
         self.map_values(|values| values.to(device))
     }
 
-    /// This matrix's elements at the entries of `pattern`, in its order: 0 where none is stored.
+    /// The same tensor as COO if it is that, and otherwise as CSR.
+    pub(crate) fn row_major(&self) -> Result<Self> {
+        let (pattern, sources) = self.pattern.row_major()?;
+        Self::new(
+            &pattern,
+            &sources.map_or_else(
+                || Ok(self.values.clone()),
+                |sources| self.values.gather_by(&sources),
+            )?,
+        )
+    }
+
+    /// This tensor's elements at the entries of `pattern`, in its order: 0 where none is stored.
     pub fn values_at(&self, pattern: &Pattern) -> Result<Tensor> {
-        check_same_shape(&self.shape(), pattern)?;
-        let alike = self.to_format(pattern.format())?;
-        if alike.pattern.shares_entries_with(pattern) {
-            return Ok(alike.values);
+        check_same_shape(self.shape(), pattern)?;
+        if self.pattern.shares_entries_with(pattern) {
+            return Ok(self.values.clone());
         }
-        let [ours, theirs] = common_entries([&alike.pattern, pattern])?;
-        let shared = alike.values.gather_by(&IndexMap::narrow(ours, self.nnz()))?;
-        match theirs.len() == pattern.nnz() {
-            true => Ok(shared),
-            false => shared.scatter_by(&IndexMap::narrow(theirs, pattern.nnz())),
+        let (ours, (theirs, sources)) = (self.row_major()?, pattern.row_major()?);
+        let mut values = ours.values;
+        if !ours.pattern.shares_entries_with(&theirs) {
+            let merge = Merge::of([&ours.pattern, &theirs])?;
+            let [in_ours, in_theirs] = &merge.union.maps;
+            values =
+                if in_ours.len() < in_ours.bound { values.scatter_by(in_ours)? } else { values };
+            values = if in_theirs.len() < in_theirs.bound {
+                values.gather_by(in_theirs)?
+            } else {
+                values
+            };
         }
+        sources.map_or_else(|| Ok(values.clone()), |sources| values.scatter_by(&sources))
+    }
+}
+
+impl Pattern {
+    /// An N:M pattern's mask, as [`nm`](crate::nm) takes it.
+    pub fn mask(&self) -> Option<&[u8]> {
+        if let Some(Packing::Groups(groups)) = self.packing() { Some(groups.mask()) } else { None }
+    }
+
+    /// Which blocks of this `size` hold a matrix's entries.
+    pub(super) fn tiles(&self, size: [usize; 2]) -> Result<Structure> {
+        let (shape, lists) = (grid_shape(self.matrix("to_bsr")?, size)?, self.coordinates()?);
+        let along =
+            |axis: usize| List::collect(lists[axis].iter().map(|place| place / size[axis] as u32));
+        Ok(Structure::from_coordinates(&Context::default(), shape, along(0)?, along(1)?)?.0)
+    }
+
+    fn without_views(&self) -> Result<Pattern> {
+        let packed: Packed = match self.packing() {
+            Some(Packing::Groups(groups)) => {
+                Groups::from_mask(groups.shape(), groups.ratio(), List::joined(&[groups.mask()])?)?
+                    .into()
+            }
+            Some(Packing::Blocks(blocks)) => {
+                return Ok(super::block_pattern(
+                    self.compressed()?,
+                    blocks.size(),
+                    blocks.shape(),
+                )?
+                .0);
+            }
+            None => return Ok(self.clone()),
+        };
+        Ok(Arc::new(packed).into())
+    }
+
+    /// Each entry's place among a BSR matrix's blocks, if none were cut to fit.
+    pub(super) fn places_in_whole_blocks(&self) -> Result<Arc<IndexMap>> {
+        let Some(Packing::Blocks(blocks)) = self.packing() else {
+            unreachable!("the format was tested")
+        };
+        let ([height, width], grid) = (blocks.size(), blocks.grid());
+        let bound = crate::tensor::shape::element_count(&[grid.nnz(), height, width])?;
+        let mut places = grid.entry_rows()?.iter().zip(grid.columns()).enumerate().flat_map(
+            |(block, (&band, &at))| {
+                let (lines, len) =
+                    (blocks.span(0, band as usize).len(), blocks.span(1, at as usize).len());
+                (0..lines)
+                    .map(move |line| (block * height + line) * width)
+                    .flat_map(move |first| first..first + len)
+            },
+        );
+        IndexMap::collect((0..self.nnz()).map(|_| places.next().unwrap_or(0)), bound)
     }
 }
 
 impl Tensor {
-    /// This matrix's elements at the entries of `pattern`, in its order.
+    /// This tensor's elements at the entries of `pattern`, in its order.
     pub fn values_at(&self, pattern: &Pattern) -> Result<Tensor> {
         check_same_shape(self.shape(), pattern)?;
         self.reshape([self.size()])?.gather_by(&pattern.positions_in(self.shape())?)
@@ -88,23 +208,4 @@ fn check_same_shape(shape: &[usize], pattern: &Pattern) -> Result<()> {
         pattern.shape()
     );
     Ok(())
-}
-
-/// The numbers, in each pattern, of the entries that both have. They are in one format.
-fn common_entries(patterns: [&Pattern; 2]) -> Result<[Vec<u32>; 2]> {
-    let [a, b] = patterns.map(|pattern| &pattern.layout().structure);
-    let (a_rows, b_rows) = (a.entry_rows()?, b.entry_rows()?);
-    let (mut i, mut j, mut in_a, mut in_b) = (0, 0, Vec::new(), Vec::new());
-    while i < a.nnz() && j < b.nnz() {
-        match (a_rows[i], a.columns()[i]).cmp(&(b_rows[j], b.columns()[j])) {
-            Ordering::Less => i += 1,
-            Ordering::Greater => j += 1,
-            Ordering::Equal => {
-                in_a.push(i as u32);
-                in_b.push(j as u32);
-                (i, j) = (i + 1, j + 1);
-            }
-        }
-    }
-    Ok([in_a, in_b])
 }

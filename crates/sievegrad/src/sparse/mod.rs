@@ -1,20 +1,44 @@
 //! Sparse tensors: a pattern plus values.
 
 mod build;
+mod cache;
 mod convert;
+mod coordinates;
+mod display;
+mod footprint;
+mod generate;
+mod listing;
+mod merge;
+mod packed;
 mod pattern;
 
-use std::fmt;
+use std::sync::OnceLock;
 
-pub(crate) use build::assemble;
-pub use build::{Index, coo, csc, csr, from_dense};
-pub(crate) use pattern::Layout;
+pub use build::{Builder, Index, bsr, coo, coo_nd, csc, csr, nm};
+pub(crate) use build::{assemble, block_pattern, check_shape};
+pub(crate) use cache::{Plan, for_pair};
+pub use cache::{cache_nbytes, set_cache_limit};
+pub(crate) use coordinates::{Keys, borrowed, entries_of_rows, join, numbers_where, picked};
+pub use generate::{diags, eye, from_dense, random};
+pub(crate) use listing::{Layout, Listing, Ordered};
+pub(crate) use merge::Merge;
+use packed::Packed;
+pub(crate) use pattern::Kind;
 pub use pattern::{Format, Pattern};
 
 use crate::error::ensure;
 use crate::{DType, Device, Differentiable, Result, Tensor};
 
-/// A matrix whose absent entries are zero. Its gradient has its pattern. Cloning is cheap.
+/// `OnceLock::get_or_try_init`, except that racing threads may both compute.
+pub(crate) fn cached<T>(slot: &OnceLock<T>, compute: impl FnOnce() -> Result<T>) -> Result<&T> {
+    if let Some(value) = slot.get() {
+        return Ok(value);
+    }
+    let value = compute()?;
+    Ok(slot.get_or_init(|| value))
+}
+
+/// A tensor whose absent entries are zero. Its gradient has its pattern. Cloning is cheap.
 #[derive(Clone)]
 pub struct SparseTensor {
     pattern: Pattern,
@@ -44,9 +68,39 @@ impl SparseTensor {
         &self.values
     }
 
-    /// Rows and columns.
-    pub fn shape(&self) -> [usize; 2] {
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
         self.pattern.shape()
+    }
+
+    /// The number of axes.
+    pub fn ndim(&self) -> usize {
+        self.shape().len()
+    }
+
+    fn dense_size(&self) -> f64 {
+        self.shape().iter().map(|&size| size as f64).product()
+    }
+
+    /// The share of the elements that are stored.
+    pub fn density(&self) -> f64 {
+        self.nnz() as f64 / self.dense_size().max(1.0)
+    }
+
+    /// The share of the elements that are absent.
+    pub fn sparsity(&self) -> f64 {
+        1.0 - self.density()
+    }
+
+    /// The share of the dense tensor's bytes that this one does without. It is negative if this
+    /// one is larger.
+    pub fn saving(&self) -> f64 {
+        1.0 - self.nbytes() as f64 / (self.dense_size() * self.dtype().size() as f64).max(1.0)
+    }
+
+    /// `function` of the stored values alone, on the same pattern.
+    pub fn map_values(&self, function: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Self> {
+        self.with_values(&function(self.values())?)
     }
 
     /// The number of stored entries, zeros included.
@@ -74,7 +128,7 @@ impl SparseTensor {
         self.pattern.nbytes() + self.values.nbytes()
     }
 
-    /// The bytes of cached transposes and plans.
+    /// The bytes of cached views and plans.
     pub fn plan_nbytes(&self) -> usize {
         self.pattern.plan_nbytes() + self.values.array.cached_bytes()
     }
@@ -127,14 +181,5 @@ impl Differentiable for SparseTensor {
 
     fn values_of_gradient(&self, gradient: &Self) -> Result<Tensor> {
         self.values.values_of_gradient(&gradient.values_at(&self.pattern)?)
-    }
-}
-
-impl fmt::Debug for SparseTensor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (format, shape, nnz) = (self.format(), self.shape(), self.nnz());
-        write!(f, "SparseTensor(format={format}, shape={shape:?}, nnz={nnz}, ")?;
-        self.values.write_summary(f)?;
-        write!(f, ")")
     }
 }

@@ -7,9 +7,11 @@ use sievegrad_cpu::{Buffer, PackedValues, Scalar};
 use super::shape::{Shape, element_count};
 use crate::backend::{Backend, gpu};
 use crate::error::ensure;
+use crate::ops::IndexMap;
 use crate::{DType, Device, Result};
 
-/// Contiguous row-major elements on some device. Clones share them, and nothing writes to them.
+/// Contiguous row-major elements on some device. Clones share them, and nothing writes to
+/// shared ones.
 #[derive(Clone)]
 pub(crate) struct Array {
     storage: Arc<Storage>,
@@ -33,7 +35,7 @@ pub(crate) enum Memory {
 
 impl Memory {
     /// Host memory for `shape`, which `fill` must overwrite.
-    pub fn filled<T: Scalar>(
+    pub fn filled<T: bytemuck::Pod>(
         shape: &[usize],
         fill: impl FnOnce(&mut [T]) -> Result<()>,
     ) -> Result<Memory> {
@@ -81,10 +83,26 @@ impl Array {
 
     /// The elements of an array that a host back end was handed.
     pub fn host<T: Scalar>(&self) -> &[T] {
+        bytemuck::cast_slice(self.bytes())
+    }
+
+    /// The same, as bytes.
+    pub fn bytes(&self) -> &[u8] {
         match self.memory() {
             Memory::Host(buffer) => buffer.as_slice(),
             Memory::Gpu(_) => unreachable!("the operands' devices were compared"),
         }
+    }
+
+    /// Puts `rows` in place of those that `map` names: in place, if nothing shares these elements.
+    pub fn overwrite_rows(&mut self, map: &IndexMap, rows: &Array) -> Result<()> {
+        let backend = self.backend()?;
+        if Arc::get_mut(&mut self.storage).is_none() {
+            *self = self.sibling(backend.concat(&[self], 1)?, &self.shape);
+        }
+        let storage = Arc::get_mut(&mut self.storage).expect("a fresh copy is not shared");
+        (storage.reordered, storage.packed) = Default::default();
+        backend.overwrite_rows(&mut storage.memory, map, rows)
     }
 
     pub fn backend(&self) -> Result<Backend> {
@@ -117,13 +135,13 @@ impl Array {
         Ok(Self::new(memory, &self.shape, self.dtype, device))
     }
 
-    /// `reorder()`, kept for as long as these elements live, if it is the first order asked for.
-    pub fn reordered(&self, order: u64, reorder: impl FnOnce() -> Result<Array>) -> Result<Array> {
-        if let Some((_, array)) = self.storage.reordered.get().filter(|(id, _)| *id == order) {
-            return Ok(array.clone());
+    /// The rows in `order`, kept for as long as these elements live if it is the first asked for.
+    pub fn reordered(&self, order: &IndexMap) -> Result<Array> {
+        if let Some((_, array)) = self.storage.reordered.get().filter(|(id, _)| *id == order.id) {
+            return Ok(array.reshaped(&self.shape));
         }
-        let array = reorder()?;
-        let _ = self.storage.reordered.set((order, array.clone()));
+        let array = order.pick(self, 0)?;
+        let _ = self.storage.reordered.set((order.id, array.clone()));
         Ok(array)
     }
 

@@ -7,7 +7,7 @@ pub(crate) mod shape;
 use std::sync::Arc;
 
 pub(crate) use array::{Array, Memory};
-use sievegrad_cpu::{Buffer, zeroed_vec};
+use sievegrad_cpu::{Buffer, List, zeroed_vec};
 
 use crate::autograd::Node;
 use crate::error::ensure;
@@ -60,6 +60,15 @@ impl Tensor {
             *slot = bytemuck::cast(element(index));
         }
         Ok(Array::new(Memory::Host(buffer), shape, T::DTYPE, Device::Cpu).into())
+    }
+
+    /// Takes over `elements`, whose bytes are `shape` of `dtype`.
+    pub(crate) fn adopting<T: bytemuck::Pod>(
+        elements: List<T>,
+        shape: &[usize],
+        dtype: DType,
+    ) -> Result<Self> {
+        Ok(Array::new(Memory::Host(elements.into_buffer()?), shape, dtype, Device::Cpu).into())
     }
 
     /// A tensor with no axes.

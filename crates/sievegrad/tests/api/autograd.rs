@@ -1,6 +1,4 @@
-use sievegrad::{
-    AnyTensor, DType, GradCheck, Rng, grad, gradcheck, is_grad_enabled, no_grad, sddmm,
-};
+use sievegrad::{DType, GradCheck, Rng, grad, gradcheck, is_grad_enabled, no_grad, sddmm};
 
 use super::*;
 

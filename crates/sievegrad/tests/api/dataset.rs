@@ -1,4 +1,3 @@
-use sievegrad::AnyTensor;
 use sievegrad::io::GraphDataset;
 
 use super::*;
@@ -14,7 +13,10 @@ fn load_with(name: &str, contents: &str) -> Result<GraphDataset> {
         ("labels.txt", "7\n3\n7\n99\n"),
         ("split.txt", "train\nval\ntest\nnone\n"),
     ];
-    for (file, text) in files.into_iter().filter(|file| file.0 != name).chain([(name, contents)]) {
+    let replaced = if name.starts_with("edges") { "adjacency.mtx" } else { name };
+    for (file, text) in
+        files.into_iter().filter(|file| file.0 != replaced).chain([(name, contents)])
+    {
         if !text.is_empty() {
             std::fs::write(folder.path().join(file), text).unwrap();
         }
@@ -49,6 +51,15 @@ fn features_are_sparse_only_when_they_are() -> Result<()> {
 }
 
 #[test]
+fn an_edge_list_is_undirected_and_may_leave_the_last_nodes_out() -> Result<()> {
+    let data = load_with("edges.csv", "from,to,weight\n0,1,5\n1,0,6\n2,1,7\n2,2,8\n")?;
+    assert_eq!(data.adjacency.shape(), [4, 4]);
+    assert_eq!(data.adjacency.pattern().coordinates()?, [[0, 1, 1, 2, 2], [1, 0, 2, 1, 2]]);
+    assert_eq!(elements(data.adjacency.values()), [5.0, 6.0, 7.0, 7.0, 8.0]);
+    Ok(())
+}
+
+#[test]
 fn errors_name_the_file_and_the_cause() {
     let refusals = [
         ("labels.txt", "1\n2\n3\n", "labels.txt: there are 3 entries, but the graph has 4 nodes"),
@@ -74,6 +85,11 @@ fn errors_name_the_file_and_the_cause() {
             "adjacency.mtx",
             &format!("{PATTERN}4 5 0\n"),
             "adjacency.mtx: shape [4, 5] is not square",
+        ),
+        (
+            "edges.txt",
+            "1 2\n3 4\n",
+            "edges.txt, line 2: node 4 is not among the 4 nodes, which count from 0",
         ),
         ("adjacency.mtx.gz", "another", "is there too"),
     ];

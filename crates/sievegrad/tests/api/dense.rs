@@ -81,7 +81,7 @@ fn bad_input_is_named() -> Result<()> {
     assert_refused(w.sum([0, -2]), "listed twice");
     assert_refused(w.reshape([5]), "[16, 7] cannot become [5]");
     assert_refused(w.reshape_inferring(&[-1, -1]), "cannot become [-1, -1]");
-    assert_refused(w.gather(&vector(&[16])), "index 16 is out of range for 16 rows");
+    assert_refused(w.gather(&vector(&[16])), "index 16 is out of range for axis 0 of size 16");
     assert_refused(w.gather(&vector(&[-17])), "index -17");
     assert_refused(w.gather(&vector(&[0.0])), "must be integers");
     assert_refused(w.scatter_add(&vector(&[0]), 3), "one index per row");

@@ -1,14 +1,31 @@
 //! The library through its public API.
 
+mod algebra;
 mod autograd;
 mod dataset;
 mod dense;
+mod edge_list;
+mod formats;
+mod functional;
+mod interop;
 mod matrix_market;
+mod saving;
 mod sparse;
 mod table;
 mod training;
 
-use sievegrad::{Element, Result, SparseTensor, Tensor, coo};
+use sievegrad::conformance::FORMATS;
+use sievegrad::{AnyTensor, Differentiable, Element, Result, SparseTensor, Tensor, coo};
+
+fn load_as(name: &str, contents: impl AsRef<[u8]>) -> Result<AnyTensor> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(name), contents).unwrap();
+    sievegrad::load(folder.path().join(name))
+}
+
+fn written_out(loaded: Result<AnyTensor>) -> Vec<f64> {
+    elements(&loaded.unwrap().to_dense().unwrap())
+}
 
 fn vector<T: Element>(elements: &[T]) -> Tensor {
     Tensor::new(elements, [elements.len()]).unwrap()

@@ -1,21 +1,11 @@
 use std::io::Write;
 
-use sievegrad::{AnyTensor, DType, Differentiable};
+use sievegrad::DType;
 
 use super::*;
 
-fn load_as(name: &str, contents: impl AsRef<[u8]>) -> Result<AnyTensor> {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join(name), contents).unwrap();
-    sievegrad::load(folder.path().join(name))
-}
-
 fn load(kind: &str, body: &str) -> Result<AnyTensor> {
     load_as("m.mtx", format!("%%MatrixMarket matrix {kind}\n{body}"))
-}
-
-fn written_out(loaded: Result<AnyTensor>) -> Vec<f64> {
-    elements(&loaded.unwrap().to_dense().unwrap())
 }
 
 const CLEAN: &str =

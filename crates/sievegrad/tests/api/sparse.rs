@@ -2,7 +2,7 @@ use sievegrad::{DType, Error, Format, Rng, csc, csr, from_dense, grad, sddmm};
 
 use super::*;
 
-const FORMATS: [Format; 3] = [Format::Coo, Format::Csr, Format::Csc];
+const LISTINGS: [Format; 3] = [Format::Coo, Format::Csr, Format::Csc];
 
 #[test]
 fn every_format_and_transpose_agrees_with_dense() -> Result<()> {
@@ -12,7 +12,7 @@ fn every_format_and_transpose_agrees_with_dense() -> Result<()> {
     let (x, g) =
         (rng.uniform([9, 5], -1.0, 1.0, DType::F64)?, rng.uniform([13, 5], -1.0, 1.0, DType::F64)?);
     for (first, second) in
-        FORMATS.into_iter().flat_map(|first| FORMATS.map(|second| (first, second)))
+        LISTINGS.into_iter().flat_map(|first| LISTINGS.map(|second| (first, second)))
     {
         let a = a.to_format(first)?.t()?.to_format(second)?.t()?;
         assert_close(&a.to_dense()?, &elements(&dense));
@@ -41,7 +41,7 @@ fn values_come_in_each_formats_own_order() -> Result<()> {
     let flipped = a.to_coo()?.t()?;
     assert_eq!(
         (flipped.format(), flipped.shape(), a.t()?.format()),
-        (Format::Coo, [3, 2], Format::Csr)
+        (Format::Coo, &[3, 2][..], Format::Csr)
     );
     assert_eq!(flipped.pattern().coordinates()?, [[0, 1, 2, 2], [1, 0, 0, 1]]);
     assert_eq!((a.nbytes(), a.to_csr()?.nbytes()), (64, 60));
@@ -60,7 +60,7 @@ fn duplicates_sum_and_each_gets_the_whole_gradient_in_the_callers_order() -> Res
 
 #[test]
 fn a_stored_zero_learns() -> Result<()> {
-    for format in FORMATS {
+    for format in LISTINGS {
         let a =
             triplets(&[(0, 0, 0.0), (0, 2, 4.0)], [1, 3]).to_format(format)?.requires_grad_()?;
         a.matmul(&vector(&[5.0, 6.0, 7.0]))?.backward()?;

@@ -1,4 +1,7 @@
-use sievegrad::nn::{GcnConv, Linear, Parameter, gcn_normalize, normalize_rows};
+use sievegrad::nn::{
+    Embedding, GatConv, GatOptions, GcnConv, Layer, Linear, Parameter, SageConv, gcn_normalize,
+    normalize_rows,
+};
 use sievegrad::optim::{Adam, Optimizer, Rule, Sgd};
 use sievegrad::{DType, Rng};
 
@@ -57,7 +60,7 @@ fn adam_moves_a_sparse_weight_on_its_pattern() -> Result<()> {
     let mut optimizer = Optimizer::new(layer.parameters(), Adam::new(0.1))?;
     layer.forward(&vector(&[3.0, 9.0, -4.0]))?.backward()?;
     optimizer.step()?;
-    assert_close(&layer.weight.get(), &[0.9, -1.9]);
+    assert_close(layer.weight.get().values(), &[0.9, -1.9]);
     Ok(())
 }
 
@@ -107,6 +110,101 @@ fn an_isolated_node_normalizes_with_finite_gradients() -> Result<()> {
 fn only_nodes_without_a_loop_get_one() -> Result<()> {
     let a = triplets(&[(0, 0, 7.0), (0, 1, 1.0), (1, 0, 1.0)], [3, 3]);
     assert_close(gcn_normalize(&a, true)?.values(), &[0.875, 0.25, 0.25, 0.5, 1.0]);
+    Ok(())
+}
+
+#[test]
+fn an_embedding_steps_only_the_rows_that_were_used() -> Result<()> {
+    let table = Embedding::from_table(&Tensor::ones([4, 2], DType::F64)?)?;
+    let mut optimizer =
+        Optimizer::new(table.parameters(), Adam { weight_decay: 0.1, ..Adam::new(0.5) })?;
+    for items in [[3, 1, 3], [1, 1, 1]] {
+        optimizer.zero_grad()?;
+        table.forward(&vector(&items))?.sum(None)?.backward()?;
+        table.forward(&vector(&[1]))?.sum(None)?.backward()?;
+        if items[0] == 3 {
+            let (rows, gradient) = table.weight.get().row_grad().unwrap();
+            assert_eq!((rows, elements(&gradient)), (vec![1, 3], vec![2.0; 4]));
+        }
+        let before = table.weight.get();
+        optimizer.step()?;
+        assert_ne!(elements(&before), elements(&table.weight.get()));
+    }
+    let first_column = table.weight.get().index(&[(..).into(), 0.into()])?;
+    assert_close(&first_column.gather(&vector(&[0, 2, 3]))?, &[1.0, 1.0, 0.5]);
+    assert!(elements(&first_column)[1] < 0.1);
+    assert_refused(table.forward(&vector(&[-1])), "item -1 is negative");
+    Ok(())
+}
+
+#[test]
+fn half_precision_weights_have_f32_state() -> Result<()> {
+    let weight = Parameter::new(&Tensor::ones([2], DType::F16)?)?;
+    let mut optimizer = Optimizer::new([weight.clone()], Adam::new(0.25))?;
+    // Its square is 0 in f16.
+    weight.get().set_grad(Some(&vector(&[1e-4, 0.0])))?;
+    optimizer.step()?;
+    assert_eq!((weight.get().dtype(), elements(&weight.get())), (DType::F16, vec![0.75, 1.0]));
+    assert_eq!(optimizer.state_dict()?["0.exp_avg_sq"].dtype(), DType::F32);
+    Ok(())
+}
+
+#[test]
+fn training_resumes_from_files_to_the_bit() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let [weights, state] =
+        ["weights", "state"].map(|name| folder.path().join(format!("{name}.safetensors")));
+    let graph = triplets(&[(0, 1, 1.0), (1, 2, 1.0), (2, 0, 1.0)], [3, 3]);
+    let start = |seed| -> Result<_> {
+        let mut rng = Rng::new(seed);
+        let options = GatOptions { heads: 2, concat: false, ..Default::default() };
+        let layers = (
+            GatConv::new(3, 4, options, DType::F64, &mut rng)?,
+            SageConv::new(4, 3, DType::F64, &mut rng)?,
+            Linear::sparse(&graph, None)?,
+        );
+        let model = [
+            layers.0.weights_under("gat"),
+            layers.1.weights_under("sage"),
+            layers.2.weights_under("head"),
+        ]
+        .concat();
+        let optimizer = Optimizer::new(model.parameters(), Adam::new(0.1 + seed as f64))?;
+        Ok((layers, model, optimizer))
+    };
+    let step = |(gat, sage, head): &(GatConv, SageConv, Linear),
+                optimizer: &mut Optimizer<Adam>| {
+        optimizer.zero_grad()?;
+        let loss = head
+            .forward(&sage.forward(&graph, &gat.forward(&graph, &graph, None)?)?)?
+            .pow(2)?
+            .sum(None)?;
+        loss.backward().and(optimizer.step()).and(loss.item::<f64>())
+    };
+    let ((layers, model, mut optimizer), (resumed, other_model, mut other)) =
+        (start(0)?, start(1)?);
+    step(&layers, &mut optimizer)?;
+    sievegrad::save(&weights, &model.state_dict())?;
+    sievegrad::save(&state, &optimizer.state_dict()?)?;
+    other_model.load_state_dict(&sievegrad::io::read(&weights)?.into_named())?;
+    other.load_state_dict(&sievegrad::io::read(&state)?.into_named())?;
+    for _ in 0..3 {
+        assert_eq!(step(&layers, &mut optimizer)?, step(&resumed, &mut other)?);
+    }
+
+    let mut wrong = model.state_dict();
+    wrong.insert("gat.bias".into(), vector(&[9.0; 4]).into());
+    wrong.insert("head.weight".into(), graph.t()?.into());
+    assert_refused(
+        model.load_state_dict(&wrong),
+        "head.weight is sparse, and the given one has entries outside",
+    );
+    assert!(elements(&layers.0.bias.unwrap().get())[0] < 9.0);
+    assert_refused(layers.1.load_state_dict(&wrong), "weight is missing");
+    assert_refused(
+        Optimizer::new(model.parameters(), Sgd::new(0.1))?.load_state_dict(&other.state_dict()?),
+        "has no 0.exp_avg",
+    );
     Ok(())
 }
 

@@ -2,11 +2,11 @@
 
 use super::SORTED_ROW_BYTES;
 use super::kernel::{Product, Task};
-use crate::context::lines;
 use crate::simd::run_in_strips;
+use crate::sparse::panels::Panels;
 use crate::sparse::schedule::rows_of;
 use crate::sparse::tiles::{BLOCK, entries_within};
-use crate::{Buffer, Context, OutOfMemory, Scalar, Structure};
+use crate::{Context, OutOfMemory, Scalar, Structure};
 
 const PANEL_BYTES: usize = 256;
 const L1_BYTES: usize = 32 << 10;
@@ -48,39 +48,20 @@ impl Blocking {
         block_starts: &[u32],
     ) -> Result<(), OutOfMemory> {
         let (rows, width) = (whole.starts.len(), whole.out_width);
-        let (cols, blocks) = (whole.dense.len() / width, block_starts.len() / rows - 1);
-        let (panels, stride) = (width.div_ceil(self.panel), cols * self.panel);
-        let columns_of = |panel: usize| panel * self.panel..width.min((panel + 1) * self.panel);
-
-        // Contiguous panels, because rows a power of two apart would share a few cache sets.
-        let mut packed = Buffer::new::<T>(if panels > 1 { panels * stride } else { 0 })?;
-        cx.split(
-            packed.as_mut_slice(),
-            stride,
-            lines::<T>(whole.dense.len()),
-            &|start, packed: &mut [T]| {
-                for (panel, packed) in (start / stride..).zip(packed.chunks_mut(stride)) {
-                    let columns = columns_of(panel);
-                    for (packed, row) in
-                        packed.chunks_mut(columns.len()).zip(whole.dense.chunks(width))
-                    {
-                        packed.copy_from_slice(&row[columns.clone()]);
-                    }
-                }
-            },
-        );
-        let packed = if panels > 1 { packed.as_slice() } else { whole.dense };
+        let blocks = block_starts.len() / rows - 1;
+        let packed = Panels::pack(cx, whole.dense, width, self.panel)?;
+        let panels = packed.count();
 
         let parts = tasks.div_ceil(panels);
         let multiply_part = |job: usize| {
             let (panel, part) = (job / parts, rows_of(offsets, parts, job % parts));
-            let columns = columns_of(panel);
+            let (columns, dense) = packed.get(panel);
             for first in part.clone().step_by(ROWS_PER_SWEEP) {
                 for block in (0..blocks).step_by(self.span) {
                     let product = Product {
                         starts: &block_starts[block * rows..][..rows],
                         ends: &block_starts[blocks.min(block + self.span) * rows..][..rows],
-                        dense: &packed[panel * stride..][..cols * columns.len()],
+                        dense,
                         resumes: block > 0,
                         out: whole.out.skip(columns.start),
                         ..whole

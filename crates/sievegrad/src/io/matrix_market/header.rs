@@ -1,9 +1,9 @@
-//! The banner and the size line.
+//! The banner and the size line, and the lines of data that they call for.
 
 use sievegrad_cpu::Structure;
 
 use crate::Result;
-use crate::io::text::{TextFile, fields, integer, quoted};
+use crate::io::text::{Grammar, Plain, TextFile, Value, fields, integer, quoted};
 
 /// A title may stand above the banner, but not a whole other file.
 const BANNER_WITHIN_LINES: usize = 20;
@@ -26,6 +26,8 @@ pub(super) enum Symmetry {
 pub(super) struct Header {
     /// How many indices start each line: 2 for a sparse matrix, 1 for a sparse vector, 0 for arrays.
     pub indices: usize,
+    /// 2 for a matrix, and 1 for a vector.
+    pub axes: usize,
     pub field: Field,
     pub symmetry: Symmetry,
     /// A vector is one column.
@@ -34,19 +36,19 @@ pub(super) struct Header {
     pub entries: usize,
 }
 
-pub(super) fn is_blank_or_comment(line: &[u8]) -> bool {
+fn is_blank_or_comment(line: &[u8]) -> bool {
     fields(line).next().is_none_or(|first| first[0] == b'%')
 }
 
 impl Header {
     pub fn read(file: &mut TextFile) -> Result<Self> {
         let banner = find_banner(file)?;
-        let (mut header, axes) =
+        let mut header =
             parse_banner(&banner).map_err(|problem| file.malformed(file.line_number(), problem))?;
         let sizes = loop {
             match file.line()? {
                 Some(line) if is_blank_or_comment(line) => continue,
-                Some(line) => break header.read_sizes(line, axes),
+                Some(line) => break header.read_sizes(line),
                 None => break Err("the file ends before the size line".into()),
             }
         };
@@ -54,7 +56,8 @@ impl Header {
         Ok(header)
     }
 
-    fn read_sizes(&mut self, line: &[u8], axes: usize) -> Result<(), String> {
+    fn read_sizes(&mut self, line: &[u8]) -> Result<(), String> {
+        let axes = self.axes;
         let size = |field| {
             let size = integer(field).and_then(|size| usize::try_from(size).ok());
             size.ok_or_else(|| format!("{} in the size line is not a size", quoted(field)))
@@ -86,21 +89,70 @@ impl Header {
     }
 }
 
+impl<V: Value> Grammar<V> for Header {
+    fn plain(&self) -> Option<Plain> {
+        let has_value = self.field != Field::Pattern;
+        Some(Plain {
+            indices: self.indices,
+            first: 1,
+            sizes: self.shape,
+            has_value,
+            separator: b' ',
+        })
+    }
+
+    fn parse(&self, line: &[u8]) -> Result<Option<([u32; 2], V)>, String> {
+        if is_blank_or_comment(line) {
+            return Ok(None);
+        }
+        let expected = self.indices + usize::from(self.field != Field::Pattern);
+        let miscounted = || format!("the line has {} fields, not {expected}", fields(line).count());
+        let (mut words, mut position, mut value) = (fields(line), [0; 2], V::ONE);
+        for axis in 0..self.indices {
+            let (word, size) = (words.next().ok_or_else(miscounted)?, self.shape[axis]);
+            let index = integer(word).filter(|index| (1..=size as i64).contains(index));
+            let out_of_range =
+                || format!("{} {} is not from 1 to {size}", ["row", "column"][axis], quoted(word));
+            position[axis] = index.ok_or_else(out_of_range)? as u32 - 1;
+        }
+        if self.field != Field::Pattern {
+            let word = words.next().ok_or_else(miscounted)?;
+            value = V::parse(word)
+                .ok_or_else(|| format!("{} is not {}", quoted(word), V::DESCRIPTION))?;
+        }
+        if words.next().is_some_and(|word| word[0] != b'%') {
+            Err(miscounted())
+        } else {
+            Ok(Some((position, value)))
+        }
+    }
+}
+
+fn is_banner(line: &[u8]) -> bool {
+    fields(line).next().is_some_and(|word| {
+        word.eq_ignore_ascii_case(b"%%matrixmarket") || word.eq_ignore_ascii_case(b"%matrixmarket")
+    })
+}
+
+/// Whether a file that has not been read from yet is Matrix Market.
+pub(crate) fn has_banner(file: &mut TextFile) -> Result<bool> {
+    Ok(file.peek()?.take(BANNER_WITHIN_LINES).any(is_banner))
+}
+
 /// The banner's words after `%%MatrixMarket`, in lower case.
 fn find_banner(file: &mut TextFile) -> Result<Vec<Vec<u8>>> {
     while file.line_number() < BANNER_WITHIN_LINES
         && let Some(line) = file.line()?
     {
-        let mut words = fields(line).map(<[u8]>::to_ascii_lowercase);
-        if matches!(words.next().as_deref(), Some(b"%%matrixmarket" | b"%matrixmarket")) {
-            return Ok(words.collect());
+        if is_banner(line) {
+            return Ok(fields(line).skip(1).map(<[u8]>::to_ascii_lowercase).collect());
         }
     }
     Err(file.malformed(1, "not a Matrix Market file: there is no %%MatrixMarket banner"))
 }
 
-/// The header without its sizes, and how many axes the size line gives.
-fn parse_banner(words: &[Vec<u8>]) -> Result<(Header, usize), String> {
+/// The header without its sizes.
+fn parse_banner(words: &[Vec<u8>]) -> Result<Header, String> {
     let [object, format, field, symmetry] = words else {
         return Err("the banner must name the object, format, field and symmetry".into());
     };
@@ -135,5 +187,5 @@ fn parse_banner(words: &[Vec<u8>]) -> Result<(Header, usize), String> {
             );
         }
     };
-    Ok((Header { indices, field, symmetry, shape: [1, 1], entries: 0 }, axes))
+    Ok(Header { indices, axes, field, symmetry, shape: [1, 1], entries: 0 })
 }

@@ -1,14 +1,14 @@
 //! The Matrix Market exchange format (Boisvert, Pozo and Remington, NISTIR 5935).
 
-mod entries;
 mod header;
+mod write;
 
 use std::collections::HashSet;
 
-use self::entries::{Entries, Value};
+pub(super) use self::header::has_banner;
 use self::header::{Field, Header, Symmetry};
-use super::text::TextFile;
-use crate::sparse::assemble;
+pub(super) use self::write::lines;
+use super::text::{Entries, TextFile, Value};
 use crate::{AnyTensor, Result, Tensor};
 
 pub(super) fn read(mut file: TextFile) -> Result<AnyTensor> {
@@ -20,9 +20,10 @@ pub(super) fn read(mut file: TextFile) -> Result<AnyTensor> {
 }
 
 fn read_body<V: Value>(mut file: TextFile, header: Header) -> Result<AnyTensor> {
-    let mut entries = Entries::<V>::read(&mut file, header)?;
+    let copies = if header.symmetry == Symmetry::General || header.indices == 0 { 1 } else { 2 };
+    let mut entries = Entries::<V>::read(&mut file, &header, Some(header.entries), copies)?;
     if header.indices == 0 {
-        return Ok(dense(&entries.values, header)?.into());
+        return Ok(dense(entries.values(), header)?.reshape(&header.shape[..header.axes])?.into());
     }
     if header.symmetry != Symmetry::General {
         if let Some([row, col]) = listed_both_ways(&entries) {
@@ -31,33 +32,23 @@ fn read_body<V: Value>(mut file: TextFile, header: Header) -> Result<AnyTensor> 
             );
             return Err(file.malformed(None, problem));
         }
-        entries.append(&mirror_image(&entries, header.symmetry))?;
+        entries.add_mirror_image(|value| mirrored(value, header.symmetry))?;
     }
-    let Entries { rows, cols, values } = entries;
-    let values = Tensor::new(&{ values }, [rows.len()])?;
-    Ok(assemble(rows, cols, &values, header.shape)?.into())
+    Ok(entries.assemble(&header.shape[..header.axes])?.into())
 }
 
 fn mirrored<V: Value>(value: V, symmetry: Symmetry) -> V {
-    if symmetry == Symmetry::Skew { V::ZERO.minus(value) } else { value }
-}
-
-fn mirror_image<V: Value>(entries: &Entries<V>, symmetry: Symmetry) -> Entries<V> {
-    let mut image = Entries::default();
-    for ((&row, &col), &value) in entries.rows.iter().zip(&entries.cols).zip(&entries.values) {
-        if row != col {
-            image.rows.push(col);
-            image.cols.push(row);
-            image.values.push(mirrored(value, symmetry));
-        }
-    }
-    image
+    if symmetry == Symmetry::Skew { value.times(V::from_i64(-1)) } else { value }
 }
 
 /// An entry, counted from 1, that mirroring would double.
-fn listed_both_ways<V>(entries: &Entries<V>) -> Option<[u32; 2]> {
-    let positions = || entries.rows.iter().zip(&entries.cols);
-    if positions().all(|(row, col)| row <= col) {
+fn listed_both_ways<V: Value>(entries: &Entries<V>) -> Option<[u32; 2]> {
+    let [rows, cols] = entries.positions();
+    let positions = || rows.iter().zip(cols);
+    let any = |holds: fn(&u32, &u32) -> bool| {
+        positions().fold(false, |found, (row, col)| found | holds(row, col))
+    };
+    if !(any(u32::lt) && any(u32::gt)) {
         return None;
     }
     let upper: HashSet<_> = positions().filter(|(row, col)| row < col).collect();

@@ -1,11 +1,20 @@
 //! Text files as whole lines, in bounded memory, however they were saved.
 
+mod entries;
+mod numbers;
+mod write;
+
 use std::fs::File;
 use std::io::{BufReader, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+pub(super) use entries::{Entries, Grammar, Plain};
+pub(super) use numbers::{Value, integer, real};
+pub(super) use write::Lines;
 
+use super::kind::Compression;
 use crate::{Error, Result};
 
 /// Bytes read at a time, which is also the limit on a line.
@@ -13,7 +22,9 @@ const BLOCK: usize = 1 << 20;
 
 pub(super) struct TextFile {
     path: PathBuf,
-    source: Box<dyn Read>,
+    source: Box<dyn Read + Send>,
+    /// As stored, which may be compressed.
+    file_bytes: usize,
     /// Whole lines up to `end`, then the start of the next.
     buffer: Vec<u8>,
     start: usize,
@@ -24,16 +35,25 @@ pub(super) struct TextFile {
 impl TextFile {
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).map_err(|cause| Error::Io { path: path.into(), cause })?;
-        let (file, extension) = (BufReader::new(file), path.extension().unwrap_or_default());
-        let bytes: Box<dyn Read> = match extension.to_ascii_lowercase().to_str() {
-            Some("gz") => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
-            Some("bz2") => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
-            _ => Box::new(file),
+        let file_bytes = file.metadata().map_or(0, |metadata| metadata.len() as usize);
+        let file = BufReader::new(file);
+        let bytes: Box<dyn Read + Send> = match Compression::of(path) {
+            Some(Compression::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
+            Some(Compression::Bzip2) => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
+            None => Box::new(file),
         };
         let source = Box::new(
             DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes),
         );
-        Ok(Self { path: path.into(), source, buffer: Vec::new(), start: 0, end: 0, lines_read: 0 })
+        Ok(Self {
+            path: path.into(),
+            source,
+            file_bytes,
+            buffer: Vec::new(),
+            start: 0,
+            end: 0,
+            lines_read: 0,
+        })
     }
 
     /// The number of the line last read.
@@ -50,13 +70,19 @@ impl TextFile {
         Ok(Some(line))
     }
 
-    /// Many whole lines at once, or `None` at the end of the file.
-    pub fn block(&mut self) -> Result<Option<&[u8]>> {
+    /// The lines that come next, up to a block of them, without reading past them.
+    pub fn peek(&mut self) -> Result<impl Iterator<Item = &[u8]>> {
         self.refill()?;
-        let block = &self.buffer[self.start..self.end];
-        self.start = self.end;
-        self.lines_read += count_lines(block);
-        Ok((!block.is_empty()).then_some(block))
+        Ok(lines(&self.buffer[self.start..self.end]))
+    }
+
+    /// Trades the buffer for `block`, and says where its unread lines are. The caller counts them.
+    fn take_lines(&mut self, block: &mut Vec<u8>) -> Result<Range<usize>> {
+        self.refill()?;
+        std::mem::swap(&mut self.buffer, block);
+        self.buffer.clear();
+        self.buffer.extend_from_slice(&block[self.end..]);
+        Ok(std::mem::take(&mut self.start)..std::mem::take(&mut self.end))
     }
 
     pub fn malformed(&self, line: impl Into<Option<usize>>, problem: impl Into<String>) -> Error {
@@ -69,6 +95,7 @@ impl TextFile {
             return Ok(());
         }
         self.buffer.drain(..self.end);
+        self.buffer.reserve(BLOCK.min(4 * self.file_bytes));
         let read = self.source.by_ref().take(BLOCK as u64).read_to_end(&mut self.buffer);
         if read.map_err(|cause| Error::Io { path: self.path.clone(), cause })? < BLOCK
             && self.buffer.last().is_some_and(|&last| last != b'\n')
@@ -95,14 +122,10 @@ impl TextFile {
 }
 
 /// The lines of a block, without their line feeds.
-pub(super) fn lines(block: &[u8]) -> impl Iterator<Item = &[u8]> {
+fn lines(block: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut start = 0;
     memchr::memchr_iter(b'\n', block)
         .map(move |end| &block[std::mem::replace(&mut start, end + 1)..end])
-}
-
-pub(super) fn count_lines(block: &[u8]) -> usize {
-    memchr::memchr_iter(b'\n', block).count()
 }
 
 /// The words of a line. Spreadsheets add the commas, semicolons and quotes.
@@ -121,23 +144,4 @@ pub(super) fn fields(line: &[u8]) -> impl Iterator<Item = &[u8]> {
 /// A field, fit for a message.
 pub(super) fn quoted(field: &[u8]) -> String {
     format!("{:?}", String::from_utf8_lossy(&field[..field.len().min(40)]))
-}
-
-/// A real number, Fortran's `1.5D+02` included. Beyond f64's range is not a number here.
-pub(super) fn real(field: &[u8]) -> Option<f64> {
-    let with_e = |&byte: &u8| if byte.eq_ignore_ascii_case(&b'd') { b'e' } else { byte };
-    let value: f64 = fast_float2::parse(field)
-        .or_else(|_| fast_float2::parse(field.iter().map(with_e).collect::<Vec<_>>()))
-        .ok()?;
-    let overflowed = value.is_infinite() && field.iter().any(u8::is_ascii_digit);
-    (!overflowed).then_some(value)
-}
-
-/// An integer, exactly. `3.0` and `3e2` count, while f64 is sure to hold them.
-pub(super) fn integer(field: &[u8]) -> Option<i64> {
-    if (1..=18).contains(&field.len()) && field.iter().all(u8::is_ascii_digit) {
-        return Some(field.iter().fold(0, |number, digit| number * 10 + i64::from(digit - b'0')));
-    }
-    let whole = |value: &f64| value.fract() == 0.0 && value.abs() < (1u64 << 53) as f64;
-    str::from_utf8(field).ok()?.parse().ok().or_else(|| Some(real(field).filter(whole)? as i64))
 }

@@ -1,0 +1,168 @@
+//! Constructors that choose the entries themselves.
+
+use sievegrad_cpu::{List, Number, Scalar, Structure};
+
+use super::build::{arranged_pattern, assemble, check_shape};
+use super::coordinates::end_to_end;
+use super::{Format, SparseTensor};
+use crate::dtype::with_dtype;
+use crate::error::ensure;
+use crate::ops::{IndexMap, diagonal_of};
+use crate::tensor::shape::wide_count;
+use crate::{DType, Device, Result, Rng, Tensor, concat};
+
+/// A CSR matrix with ones on the diagonal `offset` places above the main one.
+pub fn eye(shape: [usize; 2], offset: isize, dtype: DType) -> Result<SparseTensor> {
+    diags(&[Tensor::ones([], dtype)?], &[offset], Some(shape))
+}
+
+/// A CSR matrix with each of `diagonals` its offset above the main one. A diagonal is a vector as
+/// long as its place, or one element to repeat. Without a `shape`, the matrix is the square that
+/// the first one fits.
+pub fn diags(
+    diagonals: &[Tensor],
+    offsets: &[isize],
+    shape: Option<[usize; 2]>,
+) -> Result<SparseTensor> {
+    let (given, due) = (diagonals.len(), offsets.len());
+    ensure!(
+        given == due && given > 0,
+        Invalid,
+        "diags: there are {given} diagonals and {due} offsets"
+    );
+    let shape = shape.unwrap_or([diagonals[0].size() + offsets[0].unsigned_abs(); 2]);
+    check_shape("diags", &shape)?;
+    let places: Vec<_> = offsets.iter().map(|&offset| diagonal_of(shape, offset)).collect();
+    let nnz = places.iter().map(|place| place.1).sum();
+    Structure::check_count(nnz)?;
+    let (mut lists, mut values, mut filled) =
+        (vec![List::new(nnz)?, List::new(nnz)?], Vec::new(), 0);
+    for (number, (diagonal, (start, len))) in diagonals.iter().zip(places).enumerate() {
+        let (offset, given) = (offsets[number], diagonal.shape());
+        ensure!(
+            !offsets[..number].contains(&offset),
+            Invalid,
+            "diags: offset {offset} is listed twice"
+        );
+        let fits = given.len() <= 1 && (diagonal.size() == len || diagonal.size() == 1);
+        ensure!(
+            fits,
+            Shape,
+            "diags: diagonal {offset} of shape {shape:?} has {len} elements, not shape {given:?}"
+        );
+        values.push(diagonal.broadcast_to([len])?);
+        for (list, first) in lists.iter_mut().zip(start) {
+            list[filled..][..len]
+                .iter_mut()
+                .zip(first..)
+                .for_each(|(slot, place)| *slot = place as u32);
+        }
+        filled += len;
+    }
+    assemble(&shape, lists, &concat(&values, 0)?, Format::Csr)
+}
+
+/// A tensor whose entries, a share `density` of its elements, are chosen evenly. Floats are spread
+/// evenly from 0 to 1, and integers from 1 to 100. A matrix is CSR.
+pub fn random(shape: &[usize], density: f64, dtype: DType, rng: &mut Rng) -> Result<SparseTensor> {
+    check_shape("random", shape)?;
+    ensure!(
+        (0.0..=1.0).contains(&density),
+        Invalid,
+        "random: density {density} is not from 0 to 1"
+    );
+    let nnz = (density * shape.iter().map(|&size| size as f64).product::<f64>()).round() as usize;
+    Structure::check_count(nnz)?;
+    let lists = rng.drawing(|rng| match density > 0.2 {
+        true => choose_in_turn(shape, nnz, rng),
+        false => draw_until_distinct(shape, nnz, rng),
+    })?;
+    let values = match dtype.is_float() {
+        true => rng.uniform([nnz], 0.0, 1.0, dtype)?,
+        false => rng.uniform([nnz], 1.0, 101.0, DType::F64)?.to_dtype(dtype)?,
+    };
+    assemble(shape, lists, &values, Format::Csr)
+}
+
+/// Knuth's selection sampling, which visits every element.
+fn choose_in_turn(shape: &[usize], nnz: usize, rng: &mut Rng) -> Result<Vec<List<u32>>> {
+    let (size, mut places, mut chosen) =
+        (wide_count(shape).unwrap_or(0) as usize, List::new(nnz)?, 0);
+    for place in 0..size {
+        if rng.below(size - place) < nnz - chosen {
+            (places[chosen], chosen) = (place, chosen + 1);
+        }
+    }
+    unflattened(shape, &places)
+}
+
+fn draw_until_distinct(shape: &[usize], nnz: usize, rng: &mut Rng) -> Result<Vec<List<u32>>> {
+    let (mut pattern, _) =
+        arranged_pattern(shape, shape.iter().map(|_| Vec::new().into()).collect(), Format::Coo)?;
+    while pattern.nnz() < nnz {
+        let draw =
+            |&size: &usize| List::collect((pattern.nnz()..nnz).map(|_| rng.below(size) as u32));
+        let drawn = shape.iter().map(draw).collect::<Result<Vec<_>, _>>()?;
+        let lists = end_to_end(&pattern.coordinates()?, &super::borrowed(&drawn))?;
+        pattern = arranged_pattern(shape, lists, Format::Coo)?.0;
+    }
+    pattern.coordinates()?.into_iter().map(|list| Ok(List::joined(&[list])?)).collect()
+}
+
+/// The coordinates of rising `places` in the flattened `shape`.
+fn unflattened(shape: &[usize], places: &[usize]) -> Result<Vec<List<u32>>> {
+    let along = |axis: usize| {
+        let (size, stride) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
+        // Neighbours mostly share their leading coordinates, which spares the divisions.
+        let (mut slab_start, mut run_end, mut coordinate) = (0, 0, 0);
+        Ok(List::collect(places.iter().map(|&place| {
+            if place - slab_start >= size * stride {
+                slab_start = place - place % (size * stride);
+            }
+            if stride == 1 {
+                return (place - slab_start) as u32;
+            }
+            if place >= run_end {
+                coordinate = (place - slab_start) / stride;
+                run_end = slab_start + (coordinate + 1) * stride;
+            }
+            coordinate as u32
+        }))?)
+    };
+    (0..shape.len()).map(along).collect()
+}
+
+/// The elements whose magnitude is above `threshold`, and any NaNs. A matrix is CSR.
+pub fn from_dense(dense: &Tensor, threshold: f64) -> Result<SparseTensor> {
+    check_shape("from_dense", dense.shape())?;
+    let places = dense.places_above("from_dense", threshold)?;
+    let values = dense
+        .in_shape([dense.size()])?
+        .gather_by(&IndexMap::collect(places.iter().copied(), dense.size())?)?;
+    assemble(dense.shape(), unflattened(dense.shape(), &places)?, &values, Format::Csr)
+}
+
+impl Tensor {
+    /// Where in the flattened tensor the magnitude is above `threshold`, or NaN.
+    pub(crate) fn places_above(&self, op: &str, threshold: f64) -> Result<List<usize>> {
+        ensure!(threshold >= 0.0, Invalid, "{op}: threshold {threshold} is not 0 or more");
+        if !matches!(self.device(), Device::Cpu | Device::Reference) {
+            return Err(self.array.backend()?.unsupported(op));
+        }
+        with_dtype!(self.dtype(), T => {
+            // Rounded as the elements were, so that an f32 0.1 is not above a threshold of 0.1.
+            let limit = if self.dtype() == DType::Bool { Number::from_f64(threshold) } else { T::convert(threshold).widen() };
+            let is_kept = |element: &T| !((element.widen() <= limit) & (element.widen() >= limit.times(Number::from_i64(-1))));
+            let elements = self.array.host::<T>();
+            let count = elements.iter().filter(|element| is_kept(element)).count();
+            Structure::check_count(count)?;
+            let (mut list, mut len) = (List::new(count)?, 0);
+            let places = &mut list[..];
+            for (place, element) in elements.iter().enumerate() {
+                let Some(slot) = places.get_mut(len) else { break };
+                (*slot, len) = (place, len + usize::from(is_kept(element)));
+            }
+            Ok(list)
+        })
+    }
+}
