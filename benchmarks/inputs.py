@@ -1,9 +1,11 @@
 """The matrices that suites run on, and seeded operands for them."""
 
+import gzip
 import os
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -80,6 +82,30 @@ class Case:
         s = _structure(self.source)
         parts = self._random(1, s.nnz), s.indices.astype(np.int32), s.indptr.astype(np.int32)
         return sp.csr_array(parts, s.shape)
+
+    @cached_property
+    def b(self) -> Any:
+        """Another pattern that overlaps that of `a` in part: its columns, moved over by one."""
+        columns = (self.a.indices + 1) % self.a.shape[1]
+        parts = self._random(4, self.a.nnz), columns, self.a.indptr
+        return sp.csr_array(parts, self.a.shape).sorted_indices()
+
+    @cached_property
+    def triplets(self) -> tuple[Array, Array, Array]:
+        """The rows, columns and values of `a`, shuffled."""
+        entries, order = self.a.tocoo(), np.random.default_rng(5).permutation(self.a.nnz)
+        return entries.row[order], entries.col[order], entries.data[order]
+
+    @cached_property
+    def _scratch(self) -> TemporaryDirectory[str]:
+        return TemporaryDirectory()
+
+    @cached_property
+    def plain_file(self) -> Path:
+        """The matrix's file, decompressed."""
+        path = Path(self._scratch.name, "matrix.mtx")
+        path.write_bytes(gzip.decompress(self.path.read_bytes()))
+        return path
 
     @cached_property
     def x(self) -> Array:

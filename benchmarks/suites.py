@@ -1,8 +1,11 @@
 """What is measured, and the right answer for each operation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import scipy.io
+import scipy.sparse as sp
 
 from .inputs import GENERATED, Array, Case
 
@@ -55,6 +58,17 @@ _SOLVERS = _cases(
     1,
     dtype="float64",
 )
+_LARGE = _cases(
+    [*map(_graph, ["pubmed", "soc-Slashdot0902"]), _suitesparse("cnr-2000")], 1, dtype="float64"
+)
+_OTHER_SQUARE = _cases(
+    [
+        *map(_graph, ["cora", "pubmed", "email-Enron"]),
+        *map(_suitesparse, ["bcsstk18", "rajat01"]),
+        ("banded", GENERATED + "banded"),
+    ],
+    1,
+)
 _DATASETS = _cases([(name, f"graphs/{name}") for name in ("cora", "pubmed", "tolokers")], 16)
 
 SUITES = {
@@ -67,7 +81,15 @@ SUITES = {
     "backward-graphs": Suite("backward", _GRAPHS),
     "backward-pruned": Suite("backward", _PRUNED),
     "spmv": Suite("spmv", _SOLVERS),
+    "spgemm": Suite("spgemm", _SOLVERS),
+    "spgemm-other": Suite("spgemm", _OTHER_SQUARE),
+    "spgemm-backward": Suite("spgemm_backward", _SOLVERS),
+    "add": Suite("add", _SOLVERS + _LARGE),
+    "build": Suite("build", _SOLVERS + _LARGE),
+    "read": Suite("read", _SOLVERS + _LARGE),
+    "read-gzip": Suite("read_gzip", _SOLVERS + _LARGE),
     "gcn": Suite("gcn", _DATASETS),
+    "gat": Suite("gat", [replace(case, width=8) for case in _DATASETS]),
 }
 
 
@@ -77,10 +99,26 @@ def _sampled(case: Case) -> Array:
     return np.concatenate([np.einsum("ek,ek->e", case.g[rows[s]], case.x[cols[s]]) for s in steps])
 
 
-def expected(operation: str, case: Case) -> list[Array] | None:
-    """An epoch has no one right answer; its loss must fall."""
-    if operation == "gcn":
+def _square_and_gradients(a: Any) -> list[Any]:
+    """`a @ a`, and each factor's gradient when the result is its own."""
+    y, stored = a @ a, a.astype(bool)
+    return [y, (y @ a.T) * stored, (a.T @ y) * stored]
+
+
+def expected(operation: str, case: Case) -> list[Any] | None:
+    """Dense or SciPy arrays. An epoch has no one right answer; its loss must fall."""
+    if operation in ("gcn", "gat"):
         return None
+    if operation == "spgemm":
+        return [case.a @ case.a]
+    if operation == "spgemm_backward":
+        return _square_and_gradients(case.a)
+    if operation == "add":
+        return [case.a + case.b]
+    if operation == "build":
+        return [case.a]
+    if operation in ("read", "read_gzip"):
+        return [sp.csr_array(scipy.io.mmread(case.path))]
     if operation == "sddmm":
         return [_sampled(case)]
     if operation == "backward":

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from .inputs import Array
-
 
 @dataclass(frozen=True)
 class Variant:
@@ -13,10 +11,15 @@ class Variant:
 
     name: str
     # The timed call.
-    call: Callable[[], Any]
-    # Turns what `call` returned into arrays to check. For an epoch, that is the loss.
-    results: Callable[[Any], list[Array]]
+    call: Callable[..., Any]
+    # Turns what `call` returned into dense or SciPy arrays to check. An epoch gives its loss.
+    results: Callable[[Any], list[Any]]
     # Waits for the device.
     wait: Callable[[], object] = lambda: None
     # Bytes of cached plans, where the contender tells.
     plan_bytes: Callable[[], int] | None = None
+    # Makes new arguments for each call, outside the timer, so that nothing is cached.
+    prepare: Callable[[], tuple[Any, ...]] | None = None
+
+    def run(self) -> Any:
+        return self.call(*(self.prepare() if self.prepare else ()))

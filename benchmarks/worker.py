@@ -11,8 +11,8 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from .inputs import Array
 from .suites import SUITES, expected
 from .variant import Variant
 
@@ -23,8 +23,17 @@ WARM_UP_CALLS = 5
 TRAINING_CHECK_EPOCHS = 30
 
 
+def seconds_of(variant: Variant, arguments: tuple[Any, ...]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = variant.call(*arguments)
+    variant.wait()
+    return time.perf_counter() - start, result
+
+
 def seconds_per_call(variant: Variant, calls: int) -> float:
     call = variant.call
+    if variant.prepare:
+        return statistics.mean(seconds_of(variant, variant.prepare())[0] for _ in range(calls))
     start = time.perf_counter()
     for _ in range(calls):
         call()
@@ -34,7 +43,9 @@ def seconds_per_call(variant: Variant, calls: int) -> float:
 
 def median_seconds(variant: Variant) -> float:
     calls = 1
-    seconds_per_call(variant, WARM_UP_CALLS)
+    # A call that takes long has no plan left to build.
+    if seconds_per_call(variant, 1) < SECONDS_PER_VARIANT:
+        seconds_per_call(variant, WARM_UP_CALLS)
     while min(seconds_per_call(variant, calls) for _ in range(2)) * calls < BATCH_SECONDS:
         calls *= 2
     samples: list[float] = []
@@ -47,7 +58,7 @@ class WrongResult(Exception):
     pass
 
 
-def verify(variant: Variant, result: Any, wanted: list[Array] | None) -> None:
+def verify(variant: Variant, result: Any, wanted: list[Any] | None) -> None:
     got = variant.results(result)
     if wanted is None:
         losses = [variant.call() for _ in range(TRAINING_CHECK_EPOCHS)]
@@ -55,22 +66,22 @@ def verify(variant: Variant, result: Any, wanted: list[Array] | None) -> None:
             raise WrongResult("the loss did not fall")
         return
     for ours, right in zip(got, wanted, strict=True):
-        error = np.linalg.norm(ours.ravel() - right.ravel()) / np.linalg.norm(right)
+        if sp.issparse(right):
+            error = np.linalg.norm((ours - right).data) / np.linalg.norm(right.data)
+        else:
+            error = np.linalg.norm(ours.ravel() - right.ravel()) / np.linalg.norm(right)
         if not error < 1e-4:
             raise WrongResult(f"wrong result, relative error {error:.1e}")
 
 
-def measure(variant: Variant, wanted: list[Array] | None) -> dict[str, Any]:
-    start = time.perf_counter()
-    first = variant.call()
-    variant.wait()
-    first_seconds = time.perf_counter() - start
+def measure(variant: Variant, wanted: list[Any] | None) -> dict[str, Any]:
+    first_seconds, first = seconds_of(variant, variant.prepare() if variant.prepare else ())
     verify(variant, first, wanted)
     del first
     seconds = median_seconds(variant)
     # Plans are built after a few calls, and must give the right result too.
     if wanted is not None:
-        verify(variant, variant.call(), wanted)
+        verify(variant, variant.run(), wanted)
     return {
         "variant": variant.name,
         "seconds": seconds,

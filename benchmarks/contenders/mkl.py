@@ -3,9 +3,12 @@
 import ctypes as c
 import sys
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
 
 from ..inputs import Array, Case, aligned
 from ..variant import Variant
@@ -22,18 +25,32 @@ def _pointer(array: Array) -> c.c_void_p:
     return c.c_void_p(array.ctypes.data)
 
 
-def _variants(
-    case: Case, routine: str, arguments: Callable[..., tuple[Any, Any]]
-) -> Iterator[Variant]:
+@cache
+def _library() -> Any:
     found = sorted(Path(sys.prefix, "lib").glob("libmkl_rt.so*"))
     if not found:
         print("MKL is not installed: skipped", file=sys.stderr)
+    return c.CDLL(str(found[0])) if found else None
+
+
+def _precision(dtype: Any) -> tuple[str, Any]:
+    return ("s", c.c_float) if dtype == "float32" else ("d", c.c_double)
+
+
+def _handle(a: Any) -> c.c_void_p:
+    handle, arrays = c.c_void_p(), map(_pointer, (a.indptr, a.indptr[1:], a.indices, a.data))
+    create = getattr(_library(), f"mkl_sparse_{_precision(a.dtype)[0]}_create_csr")
+    create(c.byref(handle), _ZERO_BASED, *a.shape, *arrays)
+    return handle
+
+
+def _variants(
+    case: Case, routine: str, arguments: Callable[..., tuple[Any, Any]]
+) -> Iterator[Variant]:
+    if not (mkl := _library()):
         return
-    mkl, a = c.CDLL(str(found[0])), case.a
-    letter, scalar = ("s", c.c_float) if case.dtype == "float32" else ("d", c.c_double)
-    out, handle, general = aligned(case.g.shape, case.dtype), c.c_void_p(), _Descriptor(_GENERAL)
-    arrays = map(_pointer, (a.indptr, a.indptr[1:], a.indices, a.data))
-    getattr(mkl, f"mkl_sparse_{letter}_create_csr")(c.byref(handle), _ZERO_BASED, *a.shape, *arrays)
+    (letter, scalar), general = _precision(case.dtype), _Descriptor(_GENERAL)
+    out, handle = aligned(case.g.shape, case.dtype), _handle(case.a)
     operands, hint = arguments(_pointer(case.x), scalar(0), _pointer(out))
     product = getattr(mkl, f"mkl_sparse_{letter}_{routine}")
     call = partial(product, _NOT_TRANSPOSED, scalar(1), handle, general, *operands)
@@ -56,3 +73,42 @@ def spmm(case: Case, device: str) -> Iterator[Variant]:
 
 def spmv(case: Case, device: str) -> Iterator[Variant]:
     return _variants(case, "mv", lambda x, beta, y: ((x, beta, y), ()))
+
+
+class _Result:
+    """A matrix that MKL makes and owns."""
+
+    def __init__(self, dtype: str, make: Callable[[Any], object]) -> None:
+        self.dtype, self.handle = dtype, c.c_void_p()
+        make(c.byref(self.handle))
+
+    def __del__(self) -> None:
+        _library().mkl_sparse_destroy(self.handle)
+
+    def ordered(self) -> "_Result":
+        _library().mkl_sparse_order(self.handle)
+        return self
+
+    def to_scipy(self) -> list[Any]:
+        (letter, scalar), (base, rows, cols) = _precision(self.dtype), (c.c_int() for _ in "brc")
+        starts, ends, columns = (c.POINTER(c.c_int)() for _ in "sec")
+        values = c.POINTER(scalar)()
+        outputs = map(c.byref, (base, rows, cols, starts, ends, columns, values))
+        getattr(_library(), f"mkl_sparse_{letter}_export_csr")(self.handle, *outputs)
+        indptr = np.append(0, np.ctypeslib.as_array(ends, (rows.value,)))
+        data, indices = (np.ctypeslib.as_array(p, (indptr[-1],)).copy() for p in (values, columns))
+        return [sp.csr_array((data, indices, indptr), (rows.value, cols.value))]
+
+
+def spgemm(case: Case, device: str) -> Iterator[Variant]:
+    if mkl := _library():
+        a = _handle(case.a)
+        product = partial(mkl.mkl_sparse_spmm, _NOT_TRANSPOSED, a, a)
+        yield Variant("MKL", lambda: _Result(case.dtype, product).ordered(), _Result.to_scipy)
+
+
+def add(case: Case, device: str) -> Iterator[Variant]:
+    if mkl := _library():
+        (letter, scalar), a, b = _precision(case.dtype), _handle(case.a), _handle(case.b)
+        total = partial(getattr(mkl, f"mkl_sparse_{letter}_add"), _NOT_TRANSPOSED, a, scalar(1), b)
+        yield Variant("MKL", lambda: _Result(case.dtype, total).ordered(), _Result.to_scipy)

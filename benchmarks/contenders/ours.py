@@ -56,26 +56,102 @@ def backward(case: Case, device: str) -> Iterator[Variant]:
     yield _variant(a, call)
 
 
-def gcn(case: Case, device: str) -> Iterator[Variant]:
-    if device != "cpu":
-        return
-    data, rng = Dataset.load(case.path), sg.Rng(0)
-    adjacency = sg.nn.gcn_normalize(sg.from_scipy(data.adjacency))
-    sparse = sg.from_scipy(data.features)
-    features = (
-        sparse if sparse.nnz < 0.25 * sparse.shape[0] * sparse.shape[1] else sparse.to_dense()
+def _on_new_operands(call: Callable[..., Any], *matrices: Any) -> Variant:
+    return Variant(
+        "sievegrad",
+        call,
+        lambda y: [y.to_scipy()],
+        prepare=lambda: tuple(map(sg.from_scipy, matrices)),
     )
+
+
+def spgemm(case: Case, device: str) -> Iterator[Variant]:
+    if device == "cpu":
+        yield _on_new_operands(lambda a: a @ a, case.a)
+
+
+def add(case: Case, device: str) -> Iterator[Variant]:
+    if device == "cpu":
+        yield _on_new_operands(lambda a, b: a + b, case.a, case.b)
+
+
+def spgemm_backward(case: Case, device: str) -> Iterator[Variant]:
+    pattern = sg.from_scipy(case.a)
+
+    def new_values() -> tuple[sg.SparseTensor, ...]:
+        return tuple(pattern.with_values(case.a.data).requires_grad_() for _ in "ab")
+
+    def call(a: sg.SparseTensor, b: sg.SparseTensor) -> list[Any]:
+        y = a @ b
+        return [y, *sg.grad([y], [a, b], [y.detach()])]
+
+    if device == "cpu":
+        yield Variant(
+            "sievegrad", call, lambda all: [t.to_scipy() for t in all], prepare=new_values
+        )
+
+
+def build(case: Case, device: str) -> Iterator[Variant]:
+    triplets, shape = case.triplets, case.a.shape
+    if device == "cpu":
+        yield Variant(
+            "sievegrad", lambda: sg.coo(*triplets, shape).to_csr(), lambda a: [a.to_scipy()]
+        )
+
+
+def read(case: Case, device: str) -> Iterator[Variant]:
+    if device == "cpu":
+        yield Variant("sievegrad", partial(sg.load, case.plain_file), lambda a: [a.to_scipy()])
+
+
+def read_gzip(case: Case, device: str) -> Iterator[Variant]:
+    if device == "cpu":
+        yield Variant("sievegrad", partial(sg.load, case.path), lambda a: [a.to_scipy()])
+
+
+Forward = Callable[[Any], sg.Tensor]
+
+
+def _epoch(data: Dataset, layers: list[Any], forward: Forward, lr: float) -> Callable[[], Any]:
+    sparse = sg.from_scipy(data.features)
+    features = sparse if sparse.density < 0.25 else sparse.to_dense()
     train, labels = sg.tensor(data.train), sg.tensor(data.labels[data.train])
-    first = sg.nn.GCNConv(features.shape[1], case.width, rng=rng)
-    second = sg.nn.GCNConv(case.width, data.classes, rng=rng)
-    optimizer = sg.optim.Adam(first.parameters() + second.parameters(), 0.01, weight_decay=5e-4)
+    parameters = [weight for layer in layers for weight in layer.parameters()]
+    optimizer = sg.optim.Adam(parameters, lr, weight_decay=5e-4)
 
     def epoch() -> sg.Tensor:
         optimizer.zero_grad()
-        hidden = first(adjacency, features.dropout(0.5, rng.seed())).relu()
-        loss = sg.cross_entropy(second(adjacency, hidden.dropout(0.5, rng.seed()))[train], labels)
+        loss = sg.cross_entropy(forward(features)[train], labels)
         loss.backward()
         optimizer.step()
         return loss
 
-    yield _variant(adjacency, epoch)
+    return epoch
+
+
+def gcn(case: Case, device: str) -> Iterator[Variant]:
+    data, rng = Dataset.load(case.path), sg.Rng(0)
+    adjacency = sg.nn.gcn_normalize(sg.from_scipy(data.adjacency))
+    first = sg.nn.GCNConv(data.features.shape[1], case.width, rng=rng)
+    second = sg.nn.GCNConv(case.width, data.classes, rng=rng)
+
+    def forward(x: Any) -> Any:
+        hidden = first(adjacency, x.dropout(0.5, rng.seed())).relu()
+        return second(adjacency, hidden.dropout(0.5, rng.seed()))
+
+    if device == "cpu":
+        yield _variant(adjacency, _epoch(data, [first, second], forward, 0.01))
+
+
+def gat(case: Case, device: str) -> Iterator[Variant]:
+    data, rng = Dataset.load(case.path), sg.Rng(0)
+    adjacency = sg.from_scipy(data.adjacency)
+    first = sg.nn.GATConv(data.features.shape[1], case.width, heads=8, dropout=0.6, rng=rng)
+    second = sg.nn.GATConv(8 * case.width, data.classes, dropout=0.6, rng=rng)
+
+    def forward(x: Any) -> Any:
+        hidden = first(adjacency, x.dropout(0.6, rng.seed()), rng.seed()).elu()
+        return second(adjacency, hidden.dropout(0.6, rng.seed()), rng.seed())
+
+    if device == "cpu":
+        yield _variant(adjacency, _epoch(data, [first, second], forward, 0.005))

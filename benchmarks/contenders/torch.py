@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import scipy.sparse as sp
 import torch
 
 from ..inputs import Array, Case
@@ -68,3 +69,51 @@ def backward(case: Case, device: str) -> Iterator[Variant]:
     for name, product in _products(device).items():
         matrix = (wide if name.endswith("sum") else a).requires_grad_()
         yield variant(name, partial(with_gradients, product, matrix, x.requires_grad_(), g), device)
+
+
+def csr(matrix: Any) -> torch.Tensor:
+    parts = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+    return torch.sparse_csr_tensor(*parts, matrix.shape)
+
+
+def _to_scipy(result: Any) -> list[Any]:
+    tensors = [
+        t.detach().to_sparse_coo().coalesce()
+        for t in (result if isinstance(result, tuple) else (result,))
+    ]
+    return [sp.csr_array((t.values().numpy(), t.indices().numpy()), t.shape) for t in tensors]
+
+
+def spgemm(case: Case, device: str) -> Iterator[Variant]:
+    a = csr(case.a)
+    if device == "cpu":
+        yield Variant("torch CSR", lambda: a @ a, _to_scipy)
+
+
+def add(case: Case, device: str) -> Iterator[Variant]:
+    a, b = csr(case.a), csr(case.b)
+    if device == "cpu":
+        yield Variant("torch CSR", lambda: a + b, _to_scipy)
+
+
+def spgemm_backward(case: Case, device: str) -> Iterator[Variant]:
+    """Only COO has this gradient."""
+    a, b = (csr(case.a).to_sparse_coo().coalesce().requires_grad_() for _ in "ab")
+
+    def call() -> Any:
+        y = torch.sparse.mm(a, b)
+        return y, *torch.autograd.grad(y, (a, b), y.detach())
+
+    if device == "cpu":
+        yield Variant("torch COO", call, _to_scipy)
+
+
+def build(case: Case, device: str) -> Iterator[Variant]:
+    rows, cols, values = map(torch.from_numpy, case.triplets)
+    indices, shape = torch.stack([rows, cols]).long(), case.a.shape
+
+    def call() -> torch.Tensor:
+        return torch.sparse_coo_tensor(indices, values, shape).to_sparse_csr()
+
+    if device == "cpu":
+        yield Variant("torch", call, _to_scipy)

@@ -26,7 +26,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for argument in std::env::args().skip(1) {
         let (name, path) = argument.split_once('=').ok_or("arguments are NAME=FILE")?;
         let a = sievegrad::load(path)?.to_csr()?.to_dtype(DType::F32)?;
-        let ([rows, cols], [offsets, columns]) = (a.shape(), a.pattern().compressed()?);
+        let ([offsets, columns], rows, cols) =
+            (a.pattern().compressed()?, a.shape()[0], a.shape()[1]);
         let x = Rng::new(0).uniform([cols, WIDTH], -1.0, 1.0, DType::F32)?;
         let (values, elements) = (a.values().to_vec::<f32>()?, x.to_vec::<f32>()?);
 
