@@ -4,12 +4,18 @@ use std::any::TypeId;
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use fearless_simd::Simd;
 
 use crate::context::{assert_shape, lines};
-use crate::{Context, List, Number, OutOfMemory, Scalar};
+use crate::simd::marks::{GROUP, Marks};
+use crate::simd::with_simd;
+use crate::{Context, Isa, List, Number, OutOfMemory, Scalar};
 
 /// Sums are cleared and added to this many bytes at a time, while they are in cache.
 const CACHED_BYTES: usize = 16 << 10;
+
+/// With more parts than this, finding each one's share of so few bytes costs more than it saves.
+const FEW_PARTS: usize = 8;
 
 /// A row number.
 pub(crate) trait Position: Copy + Sync {
@@ -167,6 +173,9 @@ pub struct Scattered<'a, T> {
     pub rows: Rows<'a>,
     /// Whether `rows` never falls, which spares each task reading all of it.
     pub ascending: bool,
+    /// If `rows` rises, the same another way: a byte per row of the result, and the bit that is set
+    /// in those that `rows` lists. Vectors can then add single elements.
+    pub marks: Option<(&'a [u8], u8)>,
     /// The elements.
     pub source: &'a [T],
 }
@@ -208,18 +217,33 @@ fn accumulate<T: Scalar>(
             .tasks_for(lines::<T>(out.len()) + rows * lines::<T>(width).saturating_sub(1))
             .min(cx.executor.threads()),
     };
-    let step = if ascending && parts.len() <= 8 {
+    let step = if ascending && parts.len() <= FEW_PARTS {
         CACHED_BYTES / size_of::<T>() / width.max(1) + 1
     } else {
         bound
     };
     cx.split_into(tasks, out, width, &|start, out| {
         by_slabs(start, out, [bound, width], |slab, owned, out| {
+            // How much of each marked part has been added, once that is known.
+            let mut taken = [None; FEW_PARTS];
             for (first, out) in owned.step_by(step).zip(out.chunks_mut(step * width)) {
                 out.fill(Number::ZERO);
-                for part in parts {
+                for (number, part) in parts.iter().enumerate() {
                     let len = part.rows.count() * width;
                     let source = &part.source[slab * len..][..len];
+                    if let (Some((tags, bit)), Rows::Narrow(rows), Some(taken), 1, 4 | 8) =
+                        (part.marks, &part.rows, taken.get_mut(number), width, size_of::<T>())
+                    {
+                        let taken = taken
+                            .get_or_insert_with(|| rows.partition_point(|row| row.get() < first));
+                        *taken += add_at_marks(
+                            cx.isa,
+                            (&tags[first..][..out.len()], bit),
+                            &source[*taken..],
+                            out,
+                        );
+                        continue;
+                    }
                     cx.isa.vectorize(
                         #[inline(always)]
                         || match &part.rows {
@@ -244,6 +268,27 @@ fn accumulate<T: Scalar>(
             }
         });
     });
+}
+
+/// Adds the first elements of `source` at the marks, and counts them.
+fn add_at_marks<T: Scalar>(
+    isa: Isa,
+    (tags, bit): (&[u8], u8),
+    source: &[T],
+    out: &mut [T::Wide],
+) -> usize {
+    with_simd!(isa, simd => simd.vectorize(#[inline(always)] move || {
+        let ((groups, rest), (tags, last_tags), mut taken) = (out.as_chunks_mut::<GROUP>(), tags.as_chunks::<GROUP>(), 0);
+        for (sums, tags) in groups.iter_mut().zip(tags) {
+            let marks = Marks::new(simd, tags, bit);
+            let terms = marks.spread(&source[taken..]);
+            *sums = std::array::from_fn(|n| sums[n].plus(terms[n].widen()));
+            taken += marks.count();
+        }
+        let marks = Marks::new(simd, last_tags, bit);
+        add_to(rest, &marks.spread(&source[taken..]));
+        taken + marks.count()
+    }))
 }
 
 #[inline(always)]

@@ -1,6 +1,7 @@
 //! Run-time choice of instruction set, and the vectors that kernels are written in.
 
 mod hardware;
+pub(crate) mod marks;
 mod strip;
 mod vector;
 

@@ -220,9 +220,15 @@ impl<'a> Sort<'a> {
             ));
         }
         cx.each(&mut jobs, &|(buckets, items, spare, out, has_repeats)| {
+            let mut rows_suffice =
+                self.ordered_bits < self.column_bits && self.column_bits < self.bucket_shift;
             for bucket in buckets {
                 let count = starts[bucket + 1] - starts[bucket];
-                let sorted = self.sort_bucket(take_front(items, count), &mut spare[..count]);
+                let sorted = self.sort_bucket(
+                    take_front(items, count),
+                    &mut spare[..count],
+                    &mut rows_suffice,
+                );
                 let out = out.each_mut().map(|list| take_front(list, count));
                 *has_repeats |= cx.isa.vectorize(
                     #[inline(always)]
@@ -234,18 +240,41 @@ impl<'a> Sort<'a> {
         Ok(Sorted { lists, has_repeats })
     }
 
-    fn sort_bucket<'b, I: Item>(self, mut items: &'b mut [I], mut spare: &'b mut [I]) -> &'b [I] {
+    /// In a file that goes by columns, each row's entries are in order already. So for as long as
+    /// sorting by rows alone has sufficed, it is tried first.
+    fn sort_bucket<'b, I: Item>(
+        self,
+        items: &'b mut [I],
+        spare: &'b mut [I],
+        rows_suffice: &mut bool,
+    ) -> &'b [I] {
         if items.len() < RADIX_FROM || items.is_sorted() {
             items.sort_unstable();
             return items;
         }
-        let bits = self.bucket_shift - self.ordered_bits;
+        let mut lists = [items, spare];
+        if *rows_suffice {
+            lists = self.sort_from(self.column_bits, lists);
+            *rows_suffice = lists[0].is_sorted();
+        }
+        let [sorted, _] =
+            if *rows_suffice { lists } else { self.sort_from(self.ordered_bits, lists) };
+        sorted
+    }
+
+    /// Sorts the first list by the key's bits from `lowest` up. The second is spare, in and out.
+    fn sort_from<I: Item>(
+        self,
+        lowest: u32,
+        [mut items, mut spare]: [&mut [I]; 2],
+    ) -> [&mut [I]; 2] {
+        let bits = self.bucket_shift - lowest;
         let passes = bits.div_ceil(items.len().ilog2().min(MOST_DIGIT_BITS));
         let digit_bits = bits.div_ceil(passes.max(1));
         let (mut next, mask) =
             ([0u32; 1 << MOST_DIGIT_BITS], low_bits(digit_bits) as usize % (1 << MOST_DIGIT_BITS));
         for pass in 0..passes {
-            let shift = self.number_bits + self.ordered_bits + pass * digit_bits;
+            let shift = self.number_bits + lowest + pass * digit_bits;
             let digit = |item: I| (item >> shift).low() as usize & mask;
             next[..=mask].fill(0);
             items.iter().for_each(|&item| next[digit(item)] += 1);
@@ -259,7 +288,7 @@ impl<'a> Sort<'a> {
             }
             (items, spare) = (spare, items);
         }
-        items
+        [items, spare]
     }
 
     /// Writes a sorted bucket out, and says whether it holds a position twice.

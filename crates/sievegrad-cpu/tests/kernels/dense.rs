@@ -171,6 +171,7 @@ fn gather_and_scatter_are_exact_when_split() {
             let parts = [0, 1].map(|_| Scattered {
                 rows: rows.clone(),
                 ascending: *ascending,
+                marks: None,
                 source: &source,
             });
             scatter_add(cx, &parts, sizes, &mut out).unwrap();

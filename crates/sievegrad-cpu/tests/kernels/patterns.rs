@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sievegrad_cpu::{
-    Arrangement, List, Structure, Triple, product_row_lengths, product_structure, union,
+    Arrangement, List, Rows, Scattered, Structure, Triple, product_row_lengths, product_structure,
+    scatter_add, union,
 };
 
 use super::sparse::{far_apart, power_law, pruned, ragged, structure};
@@ -51,6 +52,11 @@ fn positions_are_sorted_and_merged_whatever_the_shape() {
             }
             let (flipped, sources) = built.transpose(cx).unwrap();
             assert!(positions(&flipped).is_sorted());
+            let (rows, columns) = (list(flipped.columns()), list(flipped.entry_rows().unwrap()));
+            assert!(
+                positions(&Structure::from_coordinates(cx, [size; 2], rows, columns).unwrap().0)
+                    == sorted
+            );
             assert!(
                 sources
                     .iter()
@@ -79,15 +85,31 @@ fn an_invalid_structure_cannot_be_built() {
     assert!(Structure::from_coordinates(&cx, [2, 2], list(&[0, 1]), list(&[0])).is_err());
 }
 
+fn spreads_by_marks<T: Scalar>(cx: &Context, places: &[u32], marks: (&[u8], u8)) {
+    let (values, mut want, mut out) =
+        (integers(places.len(), 1), vec![0; marks.0.len()], poisoned(marks.0.len()));
+    places.iter().zip(&values).for_each(|(&place, &value)| want[place as usize] = value);
+    let part = Scattered {
+        rows: Rows::Narrow(places),
+        ascending: true,
+        marks: Some(marks),
+        source: &stored::<T>(&values),
+    };
+    scatter_add(cx, &[part], [1, want.len(), 1], &mut out).unwrap();
+    assert_exact(&out, &want, cx.isa);
+}
+
 #[test]
 fn a_union_has_each_position_once_and_says_where() {
-    for a in [ragged(), power_law(), pruned()] {
+    for a in [ragged(), power_law(), pruned(), far_apart(), structure([900, 50], |_| 0)] {
         let b = structure(a.shape(), |row| row * 7 % 40);
         let all = Vec::from_iter(BTreeSet::from_iter([positions(&a), positions(&b)].concat()));
         in_every_context(|cx| {
             let merged = union(cx, [&a, &b]).unwrap();
             assert!(positions(&merged.structure) == all);
-            for (places, own) in merged.places.iter().zip([&a, &b]) {
+            for ((places, own), bit) in merged.places.iter().zip([&a, &b]).zip([1, 2]) {
+                spreads_by_marks::<f32>(cx, places, (&merged.tags, bit));
+                spreads_by_marks::<i64>(cx, places, (&merged.tags, bit));
                 assert!(places.iter().map(|&at| all[at as usize]).eq(positions(own)));
             }
         });

@@ -154,7 +154,7 @@ impl Primitives for Cpu {
         with_dtype!(parts[0].1.dtype, T => try_compute::<T, _>(&sizes, |cx, out| {
             let parts: SmallVec<[_; 2]> = parts
                 .iter()
-                .map(|(map, x)| Scattered { rows: map.rows(), ascending: map.ascending, source: x.host() })
+                .map(|(map, x)| Scattered { rows: map.rows(), ascending: map.ascending, marks: map.marks.as_ref().map(|(tags, bit)| (&tags[..], *bit)), source: x.host() })
                 .collect();
             kernels::scatter_add(cx, &parts, sizes, out)
         }))

@@ -18,6 +18,8 @@ pub(crate) struct IndexMap {
     pub bound: usize,
     /// Whether the numbers never fall.
     pub ascending: bool,
+    /// A byte for each number below the bound, and the bit that is set in those that are listed.
+    pub marks: Option<(Arc<List<u8>>, u8)>,
     inverse: OnceLock<Arc<IndexMap>>,
     #[cfg_attr(not(any(feature = "cuda", feature = "vulkan")), expect(dead_code))]
     pub on_gpus: IndexCopies,
@@ -38,6 +40,13 @@ impl IndexMap {
     /// [`narrow`](Self::narrow), for numbers that are known not to fall.
     pub fn ascending(positions: List<u32>, bound: usize) -> Arc<Self> {
         Self::new(true, Positions::Narrow(positions), bound)
+    }
+
+    /// [`ascending`](Self::ascending), with its [`marks`](Self::marks).
+    pub fn marked(positions: List<u32>, tags: &Arc<List<u8>>, bit: u8) -> Arc<Self> {
+        let mut map = Self::ascending(positions, tags.len());
+        Arc::get_mut(&mut map).expect("it is new").marks = Some((tags.clone(), bit));
+        map
     }
 
     pub fn run(positions: Range<usize>, bound: usize) -> Arc<Self> {
@@ -66,6 +75,7 @@ impl IndexMap {
             positions,
             bound,
             ascending,
+            marks: None,
             inverse: OnceLock::new(),
             on_gpus: Default::default(),
         })

@@ -26,7 +26,8 @@ pub(crate) struct Merge {
 
 impl Overlap {
     fn bytes_held(&self) -> usize {
-        self.pattern.bytes_held() + self.maps[0].bytes_held() + self.maps[1].bytes_held()
+        let tags = self.maps[0].marks.as_ref().map_or(0, |(tags, _)| tags.len());
+        tags + self.pattern.bytes_held() + self.maps[0].bytes_held() + self.maps[1].bytes_held()
     }
 }
 
@@ -40,9 +41,7 @@ impl Merge {
     /// For two row-major patterns of one shape.
     pub fn of(both: [&Pattern; 2]) -> Result<Arc<Self>> {
         for_pair(both.map(Pattern::identity), || {
-            let (pattern, places) = unite(both)?;
-            let maps = places.map(|places| IndexMap::ascending(places, pattern.nnz()));
-            Ok(Self { union: Overlap { pattern, maps }, intersection: OnceLock::new() })
+            Ok(Self { union: unite(both)?, intersection: OnceLock::new() })
         })
     }
 
@@ -85,20 +84,21 @@ impl Merge {
     }
 }
 
-fn unite([a, b]: [&Pattern; 2]) -> Result<(Pattern, [List<u32>; 2])> {
+fn unite([a, b]: [&Pattern; 2]) -> Result<Overlap> {
     let len = a.nnz() + b.nnz();
     if let (Kind::Listed(ours), Kind::Listed(theirs)) = (&a.kind, &b.kind)
         && !Structure::dwarfs(a.shape()[0], len)
     {
         let merged = union(&Context::default(), [ours.structure(), theirs.structure()])?;
-        return Ok((Pattern::listing(merged.structure, Format::Csr), merged.places));
+        let (tags, [ours, theirs]) = (Arc::new(merged.tags), merged.places);
+        let maps = [IndexMap::marked(ours, &tags, 1), IndexMap::marked(theirs, &tags, 2)];
+        return Ok(Overlap { pattern: Pattern::listing(merged.structure, Format::Csr), maps });
     }
     let lists = end_to_end(&a.coordinates()?, &b.coordinates()?)?;
     let ranks = Keys::ranks(a.shape(), &borrowed(&lists), len)?;
     let unique = lists.iter().map(|list| ranks.representatives(list)).collect::<Result<_>>()?;
     let (ours, theirs) = ranks.keys.split_at(a.nnz());
-    Ok((
-        arranged_pattern(a.shape(), unique, Format::Coo)?.0,
-        [List::joined(&[ours])?, List::joined(&[theirs])?],
-    ))
+    let maps = [List::joined(&[ours])?, List::joined(&[theirs])?]
+        .map(|places| IndexMap::ascending(places, ranks.bound));
+    Ok(Overlap { pattern: arranged_pattern(a.shape(), unique, Format::Coo)?.0, maps })
 }
