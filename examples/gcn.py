@@ -26,8 +26,8 @@ optimizer = sg.optim.Adam(first.parameters() + second.parameters(), lr=0.01, wei
 
 
 def scores(dropout: float) -> sg.Tensor:
-    hidden = first(adjacency, features.dropout(dropout, rng.seed())).relu()
-    return second(adjacency, hidden.dropout(dropout, rng.seed()))
+    hidden = first.forward(adjacency, features.dropout(dropout, rng.seed())).relu()
+    return second.forward(adjacency, hidden.dropout(dropout, rng.seed()))
 
 
 for _ in range(200):

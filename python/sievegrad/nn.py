@@ -170,7 +170,10 @@ class SAGEConv(Module):
 
 
 class GATConv(Module):
-    """Graph attention, with `out_features` for each head. The adjacency's values are not used."""
+    """Graph attention, with `out_features` for each head. The adjacency's values are not used.
+
+    `dropout` is the rate for the attention weights, and `message_dropout` for what they weigh.
+    """
 
     def __init__(
         self,
@@ -183,11 +186,13 @@ class GATConv(Module):
         self_loops: bool = True,
         bias: bool = True,
         *,
+        message_dropout: float = 0.0,
         dtype: DTypeLike | None = None,
         rng: Rng | None = None,
     ) -> None:
         self.heads, self.concat, self.self_loops = heads, concat, self_loops
         self.negative_slope, self.dropout = negative_slope, dropout
+        self.message_dropout = message_dropout
         weights = _core.initial_weights("gat", (in_features, out_features), dtype, rng, self)
         self.weight, self.att_src, self.att_dst, offset = weights
         self.bias = offset if bias else None
@@ -195,7 +200,7 @@ class GATConv(Module):
     def forward(
         self, adjacency: SparseTensor, x: _Dense | SparseTensor, seed: int | None = None
     ) -> Tensor:
-        """Attention weights are dropped only if a `seed` is given: a fresh one for each step."""
+        """There is dropout only if a `seed` is given: a fresh one for each training step."""
         weights = self.weight, self.att_src, self.att_dst
         return _core.gat_conv(adjacency, x, weights, self.bias, self, seed)
 

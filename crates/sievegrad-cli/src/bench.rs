@@ -60,6 +60,11 @@ pub fn run(Options { input, device, width, dtype }: Options, out: &mut impl Writ
         grad(&[&a.matmul(&x.clone().into())?.to_dense()?], &[a.values(), &x], Some(&[&g]), false)
             .map(drop)
     };
+    let transposed = |a: &AnyTensor| match a {
+        AnyTensor::Sparse(a) => a.t()?.matmul(&g).map(drop),
+        // A dense transpose is a copy, so the small side takes it.
+        AnyTensor::Dense(a) => g.t()?.matmul(a)?.t().map(drop),
+    };
     let sampled = |a: &AnyTensor| match a {
         AnyTensor::Sparse(a) => sddmm(a, &g, &x).map(drop),
         AnyTensor::Dense(_) => g.matmul(&x.t()?).map(drop),
@@ -75,7 +80,7 @@ pub fn run(Options { input, device, width, dtype }: Options, out: &mut impl Writ
     let operations: [(&str, usize, Operation); 7] = [
         ("A @ vector", 1, &|a| a.matmul(&vector.clone().into()).map(drop)),
         ("A @ X", width, &|a| a.matmul(&x.clone().into()).map(drop)),
-        ("A.T @ X", width, &|a| a.t()?.matmul(&g.clone().into()).map(drop)),
+        ("A.T @ X", width, &transposed),
         ("U @ V.T at A (SDDMM)", width, &sampled),
         ("A @ X and both gradients", 3 * width, &backward),
         ("A @ A.T", rows, &square),

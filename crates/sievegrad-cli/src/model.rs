@@ -28,7 +28,8 @@ impl Kind {
         }
     }
 
-    /// Training stops after this many epochs with no better validation accuracy or loss.
+    /// Training stops after this many epochs with no lower validation loss, and the epoch with
+    /// the lowest is the best. Without this, the best has the highest validation accuracy.
     pub fn patience(self) -> Option<usize> {
         matches!(self, Kind::Gat).then_some(100)
     }
@@ -81,7 +82,12 @@ impl Model {
             Kind::Gat => {
                 let hidden = hidden.unwrap_or(8);
                 let mut layer = |inputs, outputs, heads| {
-                    let options = GatOptions { heads, dropout: GAT_DROPOUT, ..Default::default() };
+                    let options = GatOptions {
+                        heads,
+                        dropout: GAT_DROPOUT,
+                        message_dropout: GAT_DROPOUT,
+                        ..Default::default()
+                    };
                     GatConv::new(inputs, outputs, options, DType::F32, &mut rng)?.to(device)
                 };
                 let layers = [

@@ -43,6 +43,8 @@ fn at_least_one(text: &str) -> Result<usize, &'static str> {
 struct Epoch {
     loss: f64,
     milliseconds: f64,
+    /// On the validation nodes; higher is better.
+    merit: f64,
     validation_accuracy: f64,
     test_accuracy: f64,
 }
@@ -56,11 +58,7 @@ pub fn run(options: Options, out: &mut impl Write) -> Outcome {
     let _ = writeln!(io::stderr(), "{name}: {}", describe(&data));
     let history = train(&options, &data)?;
 
-    // The latest of equally good epochs has trained longest.
-    let (best_number, best) = (1..)
-        .zip(&history)
-        .max_by(|a, b| a.1.validation_accuracy.total_cmp(&b.1.validation_accuracy))
-        .expect("there is at least one epoch");
+    let (best_number, best) = best_of(&history);
     let losses: Vec<f64> = history.iter().map(|epoch| epoch.loss).collect();
     let epoch_ms = median(history.iter().map(|epoch| epoch.milliseconds).collect());
 
@@ -85,6 +83,14 @@ pub fn run(options: Options, out: &mut impl Write) -> Outcome {
     Ok(writeln!(out, "{epoch_ms:.3} ms per epoch on {}", options.device)?)
 }
 
+/// The best epoch and its number. The latest of equally good ones has trained longest.
+fn best_of(history: &[Epoch]) -> (usize, &Epoch) {
+    (1..)
+        .zip(history)
+        .max_by(|a, b| a.1.merit.total_cmp(&b.1.merit))
+        .expect("there is at least one epoch")
+}
+
 fn describe(data: &GraphDataset) -> String {
     let storage = if let AnyTensor::Sparse(_) = data.features { "sparse" } else { "dense" };
     let (shape, edges, classes) = (data.features.shape(), data.adjacency.nnz(), data.classes);
@@ -103,7 +109,7 @@ fn train(options: &Options, data: &GraphDataset) -> Outcome<Vec<Epoch>> {
     };
     bar.set_style(ProgressStyle::with_template("{wide_bar} epoch {pos}/{len}  {msg}")?);
 
-    let (mut history, mut best, mut last_gain) = (Vec::new(), [f64::NEG_INFINITY; 2], 0);
+    let (mut history, patience) = (Vec::new(), options.model.patience());
     for number in 1..=epochs {
         let start = Instant::now();
         let loss = model.train_step(&data.train, &labels)?;
@@ -117,19 +123,15 @@ fn train(options: &Options, data: &GraphDataset) -> Outcome<Vec<Epoch>> {
         let scores = model.predict()?;
         let validation_accuracy = accuracy(&scores, &data.labels, &data.validation)?;
         let test_accuracy = accuracy(&scores, &data.labels, &data.test)?;
-        history.push(Epoch { loss, milliseconds, validation_accuracy, test_accuracy });
+        let merit = match patience {
+            Some(_) => -cross_entropy(&scores.gather(&data.validation)?, &validation_labels)?
+                .item::<f64>()?,
+            None => validation_accuracy,
+        };
+        history.push(Epoch { loss, milliseconds, merit, validation_accuracy, test_accuracy });
         bar.set_message(format!("loss {loss:.3}  validation {:.1}%", 100.0 * validation_accuracy));
         bar.inc(1);
-
-        let Some(patience) = options.model.patience() else { continue };
-        let validation_loss: f64 =
-            cross_entropy(&scores.gather(&data.validation)?, &validation_labels)?.item()?;
-        for (best, score) in best.iter_mut().zip([validation_accuracy, -validation_loss]) {
-            if score > *best {
-                (*best, last_gain) = (score, number);
-            }
-        }
-        if number - last_gain >= patience {
+        if patience.is_some_and(|patience| number - best_of(&history).0 >= patience) {
             break;
         }
     }

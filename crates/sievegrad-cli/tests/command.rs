@@ -191,19 +191,29 @@ fn gat_comes_close_to_the_published_accuracy() {
 
 #[test]
 #[ignore = "needs the citation graphs in SIEVEGRAD_DATA"]
-fn gcn_reaches_the_published_accuracy_in_little_memory() {
+fn gcn_reaches_the_published_accuracy() {
     for (name, published) in [("cora", 0.815), ("citeseer", 0.703), ("pubmed", 0.790)] {
         let mean = mean_accuracy("gcn", name);
         assert!(mean >= published - 0.007, "{name}: {mean}");
     }
-    #[cfg(target_os = "linux")]
-    {
-        // SAFETY: `rusage` is plain data, and the call only fills it in.
-        let usage = unsafe {
-            let mut usage: libc::rusage = std::mem::zeroed();
-            libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
-            usage
-        };
-        assert!((1..150_000_000 / 1024).contains(&usage.ru_maxrss), "{} KiB", usage.ru_maxrss);
-    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs the citation graphs in SIEVEGRAD_DATA"]
+fn gcn_trains_on_pubmed_in_little_memory() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_sievegrad"));
+    let id = command
+        .args(["train", "--json"])
+        .arg(graph("pubmed"))
+        .spawn()
+        .map(|child| child.id())
+        .unwrap();
+    // SAFETY: `rusage` is plain data, and the call only fills it and the status in.
+    let (status, usage) = unsafe {
+        let (mut status, mut usage) = (1, std::mem::zeroed::<libc::rusage>());
+        libc::wait4(id as libc::pid_t, &mut status, 0, &mut usage);
+        (status, usage)
+    };
+    assert!(status == 0 && usage.ru_maxrss < 150_000_000 / 1024, "{} KiB", usage.ru_maxrss);
 }

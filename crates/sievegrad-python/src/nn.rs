@@ -43,12 +43,21 @@ pub struct Attention {
     concat: bool,
     negative_slope: f64,
     dropout: f64,
+    message_dropout: f64,
     self_loops: bool,
 }
 
 impl From<Attention> for GatOptions {
-    fn from(Attention { heads, concat, negative_slope, dropout, self_loops }: Attention) -> Self {
-        Self { heads: heads.0, concat, negative_slope, dropout, self_loops }
+    fn from(given: Attention) -> Self {
+        let Attention {
+            heads: Integer(heads),
+            concat,
+            negative_slope,
+            dropout,
+            message_dropout,
+            self_loops,
+        } = given;
+        Self { heads, concat, negative_slope, dropout, message_dropout, self_loops }
     }
 }
 

@@ -36,13 +36,22 @@ pub struct GatOptions {
     pub negative_slope: f64,
     /// The rate at which attention weights are dropped in training.
     pub dropout: f64,
+    /// The rate at which the features that they weigh are, as in the paper's own code.
+    pub message_dropout: f64,
     /// Whether each node attends to itself too.
     pub self_loops: bool,
 }
 
 impl Default for GatOptions {
     fn default() -> Self {
-        Self { heads: 1, concat: true, negative_slope: 0.2, dropout: 0.0, self_loops: true }
+        Self {
+            heads: 1,
+            concat: true,
+            negative_slope: 0.2,
+            dropout: 0.0,
+            message_dropout: 0.0,
+            self_loops: true,
+        }
     }
 }
 
@@ -83,7 +92,8 @@ impl GatConv {
         x: &impl Factor,
         seed: Option<u64>,
     ) -> Result<Tensor> {
-        let GatOptions { heads, concat, negative_slope, dropout, self_loops } = self.options;
+        let GatOptions { heads, concat, negative_slope, dropout, message_dropout, self_loops } =
+            self.options;
         let (projected, attention) = (
             x.times_dense(&self.weight.get())?,
             [&self.att_dst, &self.att_src].map(Parameter::get),
@@ -108,10 +118,12 @@ impl GatConv {
         };
         let scores =
             at_entries(0, &own)?.add(at_entries(1, &projected)?)?.leaky_relu(negative_slope)?;
-        let weights = pattern.softmax(&scores, 1)?;
-        let weights = seed.map_or(Ok(weights.clone()), |seed| weights.dropout(dropout, seed))?;
-        let means = pattern
-            .matmul(&weights, &projected.in_shape([projected.shape()[0], heads, shape[1]])?)?;
+        let dropped = |x: Tensor, rate, salt: u64| {
+            seed.map_or(Ok(x.clone()), |seed| x.dropout(rate, seed ^ salt))
+        };
+        let weights = dropped(pattern.softmax(&scores, 1)?, dropout, 0)?;
+        let messages = projected.in_shape([projected.shape()[0], heads, shape[1]])?;
+        let means = pattern.matmul(&weights, &dropped(messages, message_dropout, u64::MAX)?)?;
         let joined = if concat { means.in_shape([own.shape()[0], all])? } else { means.mean(1)? };
         add_bias(joined.to_dtype(projected.dtype())?, self.bias.as_ref())
     }
