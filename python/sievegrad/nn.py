@@ -90,6 +90,13 @@ def _adopted(weight: _Dense | SparseTensor, bias: _Dense | None, outputs: int) -
     return matrix, vector
 
 
+def _graph(adjacency: object) -> SparseTensor:
+    if not isinstance(adjacency, SparseTensor):
+        given = type(adjacency).__name__
+        raise TypeError(f"a graph layer takes the sparse adjacency first, then x; not a {given}")
+    return adjacency
+
+
 class Linear(Module):
     """`x @ weight.T + bias`. The weight, (out_features, in_features), or `x` may be sparse."""
 
@@ -140,7 +147,7 @@ class GCNConv(Module):
         return layer
 
     def forward(self, adjacency: SparseTensor, x: _Dense | SparseTensor) -> Tensor:
-        return _core.gcn_conv(adjacency, x, self.weight, self.bias)
+        return _core.gcn_conv(_graph(adjacency), x, self.weight, self.bias)
 
 
 class SAGEConv(Module):
@@ -166,7 +173,9 @@ class SAGEConv(Module):
         self.bias = offset if bias else None
 
     def forward(self, adjacency: SparseTensor, x: _Dense | SparseTensor) -> Tensor:
-        return _core.sage_conv(adjacency, x, (self.weight, self.root_weight), self.bias, self.aggr)
+        return _core.sage_conv(
+            _graph(adjacency), x, (self.weight, self.root_weight), self.bias, self.aggr
+        )
 
 
 class GATConv(Module):
@@ -202,7 +211,7 @@ class GATConv(Module):
     ) -> Tensor:
         """There is dropout only if a `seed` is given: a fresh one for each training step."""
         weights = self.weight, self.att_src, self.att_dst
-        return _core.gat_conv(adjacency, x, weights, self.bias, self, seed)
+        return _core.gat_conv(_graph(adjacency), x, weights, self.bias, self, seed)
 
 
 class Embedding(Module):

@@ -154,10 +154,17 @@ def test_custom_rules_in_tensors_have_every_order_and_in_numpy_the_first():
     softplus = sg.activation(lambda x: np.logaddexp(x, 0), lambda x: x.sigmoid())
     assert sg.gradcheck(lambda a: softplus(cube(a).to_dense()), matrix(), order=3)
 
-    sine = sg.custom_op(np.sin, lambda g, y, x: g.numpy() * np.cos(x.numpy()))
-    assert sg.gradcheck(sine, sg.tensor([0.3, 2.0]))
-    with pytest.raises(ValueError, match="no second or forward derivative"):
-        sg.hessian(lambda x: sine(x).sum(), sg.tensor([0.3]))
+    leaky = sg.activation(lambda x: x.leaky_relu(0.1), lambda x: sg.where(x > 0, 1.0, 0.1))
+    assert sg.gradcheck(lambda x: leaky(x) ** 2, sg.tensor([-0.3, 2.0]), order=2)
+
+    for sine in [
+        sg.custom_op(np.sin, lambda g, y, x: g.numpy() * np.cos(x.numpy())),
+        sg.custom_op(np.sin, lambda g, y, x: g * np.cos(x.detach().numpy())),
+        sg.activation(np.sin, lambda x: np.cos(x.numpy())),
+    ]:
+        assert sg.gradcheck(sine, sg.tensor([0.3, 2.0]))
+        with pytest.raises(ValueError, match="no second or forward derivative"):
+            sg.hessian(lambda x, sine=sine: sine(x).sum(), sg.tensor([0.3]))
     with pytest.raises(ZeroDivisionError):
         sg.custom_op(np.sin, lambda g, y, x: 1 / 0)(sg.ones(1, requires_grad=True)).backward()
     with pytest.raises(TypeError, match="not sparse"):

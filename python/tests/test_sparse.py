@@ -169,3 +169,11 @@ def test_from_dense_compares_in_the_arrays_precision():
 def test_bad_input_is_named(call, error, cause):
     with pytest.raises(error, match=cause):
         call(sg.coo([0], [1], [1.0], (2, 2)))
+
+
+def test_a_sparse_mask_picks_elements_and_two_vectors_give_a_number():
+    dense = np.array([[0.0, -1.0, 2.0], [3.0, 0.0, 4.0]])
+    a = sg.from_dense(dense).to_csc()
+    assert a[a > 0].tolist() == sg.tensor(dense)[a > 0].tolist() == [2, 3, 4]
+    assert (a[0] @ a[1]).shape == ()
+    assert (a[0] @ a[1]).item() == 8

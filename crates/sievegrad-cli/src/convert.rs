@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use sievegrad::io::Contents;
-use sievegrad::{AnyTensor, DType, Format, Result};
+use sievegrad::{AnyTensor, DType, Differentiable, Error, Format, Result};
 
 use crate::Outcome;
 use crate::file::Input;
@@ -37,25 +37,47 @@ fn storage(name: &str) -> Result<Storage> {
     }
 }
 
+/// The tensor as `dtype`, if no element changes by more than rounding.
+fn within_range(tensor: &AnyTensor, dtype: DType) -> Result<AnyTensor> {
+    let converted = tensor.to_dtype(dtype)?;
+    if dtype == DType::Bool {
+        return Ok(converted);
+    }
+    let [before, after] = [tensor, &converted].map(|x| x.values().to_vec::<f64>());
+    let survives = |&(before, after): &(f64, f64)| {
+        let slack = if dtype.is_float() { before.abs() / 128.0 } else { before.abs() * 1e-15 };
+        before.total_cmp(&after).is_eq()
+            || before.is_nan() && after.is_nan()
+            || before.is_finite() && (before - after).abs() < 1.0 + slack
+    };
+    match before?.into_iter().zip(after?).find(|pair| !survives(pair)) {
+        Some((value, _)) => Err(Error::Invalid(format!("{value} does not fit in {dtype}"))),
+        None => Ok(converted),
+    }
+}
+
 pub fn run(Options { input, out, format, dtype }: Options) -> Outcome {
-    let change = |tensor: AnyTensor, format| -> Result<AnyTensor> {
-        let tensor = tensor.to_dtype(dtype.unwrap_or(tensor.dtype()))?;
+    let change = |tensor: AnyTensor, format, dtype: Option<DType>| -> Result<AnyTensor> {
+        let tensor = dtype.map_or(Ok(tensor.clone()), |dtype| within_range(&tensor, dtype))?;
         Ok(match format {
             None => tensor,
             Some(Storage::Dense) => tensor.to_dense()?.into(),
             Some(Storage::Sparse(format)) => tensor.into_sparse()?.to_format(format)?.into(),
         })
     };
-    // Among a model's weights, biases and the like stay dense.
+    // Among a model's weights, biases and the like stay dense, and counts and masks stay whole.
     let change_named = |(name, tensor): (String, AnyTensor)| {
         let format =
             format.filter(|format| tensor.shape().len() == 2 || matches!(format, Storage::Dense));
-        change(tensor, format)
+        let is_alike = |dtype: &DType| {
+            dtype.is_float() == tensor.dtype().is_float() && tensor.dtype() != DType::Bool
+        };
+        change(tensor.clone(), format, dtype.filter(is_alike))
             .map_err(|error| format!("{name}: {error}"))
             .map(|tensor| (name, tensor))
     };
     let contents = match input.read()? {
-        Contents::One(tensor) => Contents::One(change(tensor, format)?),
+        Contents::One(tensor) => Contents::One(change(tensor, format, dtype)?),
         Contents::Named(tensors) => {
             Contents::Named(tensors.into_iter().map(change_named).collect::<Result<_, _>>()?)
         }

@@ -158,7 +158,13 @@ pub fn computed<T: Into<sg::AnyTensor> + Send>(
 /// Tensors by name, from a mapping.
 pub fn named_tensors(mapping: &Bound<PyAny>) -> PyResult<sg::NamedTensors> {
     let entry = |item: PyResult<Bound<PyAny>>| {
-        item?.extract::<(String, Any)>().map(|(name, tensor)| (name, tensor.0))
+        let (name, value) = item?.extract::<(String, Bound<PyAny>)>()?;
+        if value.cast::<pyo3::types::PyMapping>().is_ok() {
+            let problem =
+                format!("{name:?} holds a dict; flatten it to names such as \"{name}.weight\"");
+            return Err(pyo3::exceptions::PyTypeError::new_err(problem));
+        }
+        Ok((name, value.extract::<Any>()?.0))
     };
     mapping.cast::<pyo3::types::PyMapping>()?.items()?.try_iter()?.map(entry).collect()
 }

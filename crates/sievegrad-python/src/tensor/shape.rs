@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyEllipsis, PyInt, PySlice, PyTuple};
 use sievegrad as sg;
 
-use super::Base;
+use super::{Base, SparseTensor};
 use crate::convert::{Any, Dense, Integer, Integers, Shape, axes, exchange};
 
 /// One part of an index.
@@ -113,6 +113,10 @@ impl Base {
     }
 
     pub(super) fn __getitem__(&self, index: &Bound<PyAny>) -> PyResult<Any> {
+        if let Ok(mask) = index.cast::<SparseTensor>() {
+            let mask = mask.as_super().get().value();
+            return self.apply(index.py(), |x| x.masked(&mask.into_sparse()?));
+        }
         let parts = match index.cast::<PyTuple>() {
             Ok(parts) => parts.iter().map(|part| select(&part)).collect::<PyResult<_>>()?,
             Err(_) => vec![select(index)?],

@@ -10,7 +10,7 @@ use super::graph::record_jointly;
 use super::mode::with_recording;
 use super::replay::with_tape;
 use super::reverse::{newest_first, propagate};
-use super::{Differentiable, Gradient, Node, is_grad_enabled, no_grad};
+use super::{Differentiable, Gradient, Node, is_grad_enabled};
 use crate::error::ensure;
 use crate::{Result, Tensor};
 
@@ -18,7 +18,8 @@ use crate::{Result, Tensor};
 ///
 /// Gradients reach whatever it captures too, such as a layer's parameters. It runs again once for
 /// each output that has a gradient. Dropout masks and draws from an [`Rng`](crate::Rng) repeat by
-/// themselves; if its result differs for any other reason, the backward pass fails.
+/// themselves; if its result differs for any other reason, or it reaches other tensors than it did,
+/// the backward pass fails.
 ///
 /// ```
 /// use sievegrad::{Tensor, checkpoint};
@@ -47,7 +48,7 @@ where
 
     let forget_inside = |(number, output): (usize, &O)| {
         let values = output.values();
-        let is_outside = |node: &&Arc<Node>| node.id < floor || node.is_leaf();
+        let is_outside = move |node: &&Arc<Node>| node.id < floor || node.is_leaf();
         let sources: SmallVec<_> = newest_first(values.node.iter(), floor)
             .into_iter()
             .filter(is_outside)
@@ -56,7 +57,7 @@ where
         let (again, expected) = (again.clone(), fingerprint(values)?);
         let ids: Vec<u64> = sources.iter().map(|source: &Arc<Node>| source.id).collect();
         let rule = move |g: &Gradient, needed: &[bool]| {
-            let floor = Node::next_id();
+            let rerun = Node::next_id();
             let output = again()?.get(number).map(|output| output.values().clone());
             let is_alike = |output: &Tensor| output.shape() == g.shape() && output.requires_grad();
             let output = output.filter(is_alike);
@@ -67,11 +68,18 @@ where
                  not change before the backward pass, and its randomness must come from an Rng"
             );
             // Ids fall, as `newest_first` lists them.
-            let is_needed =
-                |node: &Node| ids.binary_search_by(|id| node.id.cmp(id)).is_ok_and(|at| needed[at]);
-            let seeds =
-                vec![(output.as_ref().and_then(|output| output.node.as_ref()), Tensor::clone(g))];
-            let found = propagate(seeds, floor, is_needed)?;
+            let source = |node: &Node| ids.binary_search_by(|id| node.id.cmp(id)).ok();
+            let root = output.as_ref().and_then(|output| output.node.as_ref());
+            let is_stranger =
+                |node: &&Arc<Node>| node.id < rerun && is_outside(node) && source(node).is_none();
+            ensure!(
+                !newest_first(root.into_iter(), floor).iter().any(is_stranger),
+                Invalid,
+                "checkpoint: the function used other tensors when run again; pass those that are \
+                 replaced before the backward pass, as in a loop, as its arguments"
+            );
+            let is_needed = |node: &Node| source(node).is_some_and(|at| needed[at]);
+            let found = propagate(vec![(root, Tensor::clone(g))], floor, is_needed)?;
             let mut found: HashMap<_, _> =
                 found.into_iter().map(|(node, part)| (node.id, part)).collect();
             Ok(ids.iter().map(|id| found.remove(id)).collect())
@@ -82,6 +90,6 @@ where
 }
 
 /// Kernels repeat to the bit, so a function that has not changed gives this again.
-fn fingerprint(values: &Tensor) -> Result<u64> {
-    no_grad(|| Ok(values.widened()?.pow(2)?.sum(None)?.item::<f64>()?.min(f64::MAX).to_bits()))
+fn fingerprint(values: &Tensor) -> Result<u32> {
+    values.array.backend()?.checksum(&values.array)
 }

@@ -1,6 +1,7 @@
 //! Operations whose gradient the user supplies.
 
 use super::graph::record_jointly;
+use super::mode::watching_for_readings;
 use super::{Contribution, Differentiable, Gradient, is_grad_enabled, no_grad};
 use crate::error::ensure;
 use crate::{AnyTensor, Error, Result, Tensor};
@@ -13,8 +14,8 @@ pub trait CustomOp: Send + Sync + 'static {
     /// The gradient of each input, given that of the output. `None` is zero. The gradient of a
     /// sparse input is read at that input's entries.
     ///
-    /// If it is written in sievegrad's ops, the operation has derivatives of every order. If not,
-    /// asking for the second is an error.
+    /// If it is written in sievegrad's ops, the operation has derivatives of every order. If it
+    /// reads any floats out of a tensor, asking for the second is an error.
     fn backward(
         &self,
         gradient: &AnyTensor,
@@ -34,7 +35,10 @@ pub fn custom_op(op: impl CustomOp, inputs: &[AnyTensor]) -> Result<AnyTensor> {
         let seed =
             if is_grad_enabled() { Tensor::clone(g).requires_grad_()? } else { Tensor::clone(g) };
         let output = saved.with_values(&g.output(&saved.values().array))?;
-        let gradients = op.backward(&saved.with_values(&seed)?, &inputs, &output)?;
+        let gradient = saved.with_values(&seed)?;
+        let (gradients, read_floats) =
+            watching_for_readings(|| op.backward(&gradient, &inputs, &output));
+        let gradients = gradients?;
         let (given, due) = (gradients.len(), inputs.len());
         ensure!(
             given == due,
@@ -44,7 +48,7 @@ pub fn custom_op(op: impl CustomOp, inputs: &[AnyTensor]) -> Result<AnyTensor> {
         let aligned = |(input, gradient): (&AnyTensor, Option<AnyTensor>)| {
             let Some(gradient) = gradient else { return Ok(None) };
             let values = input.values_of_gradient(&gradient)?;
-            let left_the_graph = is_grad_enabled() && !values.requires_grad();
+            let left_the_graph = is_grad_enabled() && (read_floats || !values.requires_grad());
             Ok(Some(Contribution::Whole(if left_the_graph {
                 dead_end(&values, &seed, output.values())
             } else {
@@ -105,15 +109,9 @@ where
             &self,
             gradient: &AnyTensor,
             inputs: &[AnyTensor],
-            output: &AnyTensor,
+            _output: &AnyTensor,
         ) -> Result<Vec<Option<AnyTensor>>> {
-            let slope = self.1(inputs[0].values())?;
-            let slope =
-                match is_grad_enabled() && !slope.requires_grad() && slope.dtype().is_float() {
-                    true => dead_end(&slope, output.values(), output.values()),
-                    false => slope,
-                };
-            Ok(vec![Some(gradient.values().mul(slope)?.into())])
+            Ok(vec![Some(gradient.values().mul(self.1(inputs[0].values())?)?.into())])
         }
     }
 

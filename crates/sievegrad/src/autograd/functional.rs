@@ -183,5 +183,7 @@ pub fn hessian<I: Differentiable, O: Differentiable>(
     inputs: &[I],
 ) -> Result<Vec<Vec<Tensor>>> {
     let trace = Trace::new(function, inputs)?;
+    let size = trace.output.values().size();
+    ensure!(size == 1, Shape, "hessian: the function gives {size} elements, not one");
     trace.pull(None, true)?.iter().map(|slope| trace.jacobians(slope)).collect()
 }

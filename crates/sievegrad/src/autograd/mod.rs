@@ -18,6 +18,7 @@ pub use custom::{CustomOp, activation, custom_op};
 pub use functional::{hessian, hvp, jacobian, jvp, vjp};
 pub use gradcheck::{GradCheck, gradcheck};
 pub(crate) use graph::{Gradient, Node, Recorder};
+pub(crate) use mode::note_reading;
 pub use mode::{is_grad_enabled, no_grad, set_grad_enabled};
 pub(crate) use replay::replayed;
 pub use reverse::grad;

@@ -57,6 +57,13 @@ pub(crate) trait Primitives: Sync {
         Ok(())
     }
 
+    /// A hash of the elements' bits, in their order.
+    fn checksum(&self, x: &Array) -> Result<u32> {
+        let mut hash = flate2::Crc::new();
+        hash.update(x.to(Device::Cpu)?.bytes());
+        Ok(hash.sum())
+    }
+
     fn cast(&self, _x: &Array, _to: DType) -> Result<Memory> {
         Err(self.unsupported("to_dtype"))
     }

@@ -242,9 +242,27 @@ impl AnyTensor {
         }
     }
 
-    /// `self @ other`, which is sparse if both are.
+    /// The elements where a sparse `mask` of bools, of the same shape, is true, in row-major order.
+    pub fn masked(&self, mask: &SparseTensor) -> Result<Tensor> {
+        let dtype = mask.dtype();
+        crate::error::ensure!(
+            dtype == DType::Bool,
+            DType,
+            "a sparse index is a mask of bools, not {dtype}"
+        );
+        let chosen = mask.drop_small(0.0)?;
+        match self {
+            Self::Dense(dense) => dense.values_at(chosen.pattern()),
+            Self::Sparse(sparse) => sparse.values_at(chosen.pattern()),
+        }
+    }
+
+    /// `self @ other`, which is sparse if both are and it has an axis.
     pub fn matmul(&self, other: &Self) -> Result<Self> {
         match self {
+            Self::Sparse(sparse) if sparse.ndim() == 1 && other.shape().len() == 1 => {
+                Ok(sparse.matmul(other)?.to_dense()?.reshape([])?.into())
+            }
             Self::Dense(dense) => Ok(dense.matmul(other)?.into()),
             Self::Sparse(sparse) => sparse.matmul(other),
         }

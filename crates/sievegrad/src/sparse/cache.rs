@@ -86,6 +86,9 @@ pub(crate) fn for_pair<P: Plan>(
     {
         plans[at..].rotate_left(1);
         let plan: Arc<dyn Any + Send + Sync> = plans[plans.len() - 1].1.clone();
+        // Plans grow, as their patterns gain transposes and maps.
+        let evicted = over_the_limit(&mut plans);
+        drop((plans, evicted));
         return Ok(plan.downcast().expect("its type was just tested"));
     }
     let plan = Arc::new(build()?);
@@ -99,6 +102,7 @@ pub(crate) fn for_pair<P: Plan>(
 
 /// The bytes of the patterns of sums and products that are kept for their operands' next use.
 pub fn cache_nbytes() -> usize {
+    evict(over_the_limit);
     locked().map_or(0, |plans| plans.iter().map(|(_, plan)| plan.bytes_held()).sum())
 }
 

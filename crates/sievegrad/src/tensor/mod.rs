@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub(crate) use array::{Array, Memory};
 use sievegrad_cpu::{Buffer, List, zeroed_vec};
 
-use crate::autograd::Node;
+use crate::autograd::{Node, note_reading};
 use crate::error::ensure;
 use crate::{DType, Device, Element, Result};
 
@@ -137,6 +137,9 @@ impl Tensor {
     pub fn copy_to<T: Element>(&self, elements: &mut [T]) -> Result<()> {
         let (shape, len) = (self.shape(), elements.len());
         ensure!(len == self.size(), Shape, "copy_to: shape {shape:?} does not fill {len} elements");
+        if self.dtype().is_float() {
+            note_reading();
+        }
         let on_host = self.detach().to(Device::Cpu)?.to_dtype(T::DTYPE)?;
         for (element, &stored) in elements.iter_mut().zip(on_host.array.host::<T::As>()) {
             *element = T::from_stored(stored);

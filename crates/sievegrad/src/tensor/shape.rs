@@ -65,7 +65,9 @@ pub(crate) fn infer(shape: &[usize], sizes: &[isize]) -> Result<Shape> {
 
 /// The product of a sparse tensor's shape, which may be far past any dense one's.
 pub(crate) fn wide_count(shape: &[usize]) -> Option<u128> {
-    shape.iter().try_fold(1u128, |count, &size| count.checked_mul(size as u128))
+    shape
+        .iter()
+        .try_fold(u128::from(!shape.contains(&0)), |count, &size| count.checked_mul(size as u128))
 }
 
 /// `axes` counted from the front, if they list each axis of `shape` once.

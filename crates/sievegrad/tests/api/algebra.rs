@@ -1,7 +1,8 @@
 //! What sparse operations mean at their corners.
 
 use sievegrad::{
-    Aggregate, DType, Error, Format, Rng, bf16, f16, from_dense, masked_matmul, random,
+    Aggregate, DType, Degrees, Error, Format, Rng, bf16, coo_nd, f16, from_dense, masked_matmul,
+    random,
 };
 
 use super::*;
@@ -107,19 +108,55 @@ fn more_partial_products_than_u32_holds_add_up() -> Result<()> {
 
 #[test]
 fn a_memory_limit_refuses_or_splits_a_product() -> Result<()> {
-    let a = random(&[60, 60], 0.1, DType::F64, &mut Rng::new(0))?;
-    let whole = a.matmul(&a)?;
-    assert_eq!(elements(a.matmul_within(&a, whole.nbytes())?.values()), elements(whole.values()));
-    assert!(matches!(a.matmul_within(&a, whole.nbytes() / 2), Err(Error::OutOfMemory(_))));
-    let (mut next_row, mut values) = (0, Vec::new());
-    for chunk in a.matmul_chunks(&a, 2000)? {
-        let (first, rows) = chunk?;
-        assert!(first == next_row && rows.nbytes() <= 2004);
-        next_row += rows.shape()[0];
-        values.extend(elements(rows.values()));
+    for format in [Format::Csr, Format::Coo, Format::Csc] {
+        let a = random(&[60, 60], 0.1, DType::F64, &mut Rng::new(0))?.to_format(format)?;
+        let whole = a.matmul(&a)?;
+        let within = a.matmul_within(&a, whole.nbytes() + 244)?;
+        assert_eq!(elements(within.values()), elements(whole.values()));
+        assert!(matches!(a.matmul_within(&a, whole.nbytes() - 1), Err(Error::OutOfMemory(_))));
+        let (mut next_row, mut values) = (0, Vec::new());
+        for chunk in a.matmul_chunks(&a, 2000)? {
+            let (first, rows) = chunk?;
+            assert!(first == next_row && rows.nbytes() <= 2000);
+            next_row += rows.shape()[0];
+            values.extend(elements(rows.values()));
+        }
+        assert_eq!(values, elements(whole.values()));
+        assert_refused(a.matmul_chunks(&a, 10)?.collect::<Result<Vec<_>>>(), "alone takes");
     }
-    assert_eq!(values, elements(whole.values()));
-    assert_refused(a.matmul_chunks(&a, 10)?.collect::<Result<Vec<_>>>(), "alone takes");
+    Ok(())
+}
+
+#[test]
+fn a_factor_that_a_whole_batch_shares_is_not_repeated() -> Result<()> {
+    let (count, depth) = (100_000, 1_000_000);
+    let stack = coo_nd(&[&[7], &[0], &[5]], &vector(&[3.0]), &[count, 1, depth])?;
+    let flipped = coo_nd(&[&[7], &[5], &[0]], &vector(&[3.0]), &[count, depth, 1])?;
+    let column = Tensor::ones([depth, 1], DType::F64)?;
+    let sparse = from_dense(&column, 0.0)?;
+    for product in [
+        stack.matmul(&column)?,
+        column.t()?.matmul(&flipped)?,
+        stack.matmul(&sparse)?.to_dense()?,
+        sparse.t()?.matmul(&flipped)?.to_dense()?,
+    ] {
+        assert_eq!((product.shape(), elements(&product)[7]), (&[count, 1, 1][..], 3.0));
+    }
+    Ok(())
+}
+
+#[test]
+fn enormous_shapes_normalize_and_reshape_by_their_entries() -> Result<()> {
+    let last = u32::MAX as usize - 1;
+    let a = triplets(&[(5, 5, 1.0), (5, last, 3.0), (last, 5, 9.0)], [last + 1; 2]);
+    assert_close(a.normalize(Degrees::Rows)?.values(), &[0.25, 0.75, 1.0]);
+    assert_close(a.normalize(Degrees::Columns)?.values(), &[0.1, 1.0, 0.9]);
+    assert_close(a.normalize(Degrees::Symmetric)?.values(), &[0.25, 0.5, 1.5]);
+    assert_refused(a.neg()?.normalize(Degrees::Symmetric), "row 5,");
+
+    let of_rank = |rank| coo_nd(&vec![&[1][..]; rank], &vector(&[1.0]), &vec![1 << 30; rank]);
+    assert_refused(of_rank(5)?.reshape([1 << 30; 6]), "cannot become");
+    assert_refused(of_rank(6)?.reshape([1 << 30; 5]), "cannot become");
     Ok(())
 }
 

@@ -39,6 +39,7 @@ fn edges_read_the_same_however_they_were_saved() {
 fn a_comment_may_give_the_shape_and_a_banner_means_matrix_market() -> Result<()> {
     assert_eq!(load_as("e.txt", "# shape: 2 7\n0 1\n")?.shape(), [2, 7]);
     assert_eq!(load_as("e.csv", "# shape: 2 7\nsource,target\n")?.values().size(), 0);
+    assert_eq!(written_out(load_as("e.csv", "Table 1\n0;0;1.250,5\n0;0;1,000.25\n")), [2250.75]);
     assert_eq!(written_out(load_as("e.txt", "0 0 1\n0 0 2\n")), [3.0]);
     assert_eq!(
         written_out(load_as(
@@ -59,11 +60,16 @@ fn what_is_wrong_or_ambiguous_is_named() {
         ("source,target\nAlice,Bob\n1,2\n", "line 2: \"Alice,Bob\" is not two node numbers"),
         ("0,x\n1,2\n", "line 1: \"0,x\""),
         ("0.5,1.5\n", "line 1"),
+        ("id,user,item\n0,1,2\n", "name the source, target and weight"),
+        ("0 1 {}\n", "with data=False"),
+        ("n/a\t1\n1\t2\n", "line 1: \"n/a\\t1\" is not two node numbers"),
+        ("about 0,1\n1,2\n", "line 1"),
+        ("0,1\n#N/A,2\n", "line 2: node \"#N/A\""),
         ("0,1\n\n1,-2\n", "line 3: node -2 is not among"),
         ("0,1\n1,5000000000\n", "line 2: node 5000000000"),
         ("0,1\n1,2.5\n", "line 2: node \"2.5\" is not a whole number"),
-        ("0,1\n1,2,3\n", "line 2: the line has 3 columns, not 2"),
-        ("0,1,1\n1,2\n", "line 2: the line has 2 columns, not 3"),
+        ("0,1\n1,2,3\n", "line 2: the line fills 3 columns, not 2"),
+        ("0,1,1\n1,2\n", "line 2: the line fills 2 columns, not 3"),
         ("0,1,heavy\n", "line 1: weight \"heavy\""),
         ("0,1,2,3\n", "line 1: there are 4 columns; name the source, target and weight"),
         ("source,target,cost,length\n0,1,2,3\n", "line 2: there are 4 columns"),
@@ -90,4 +96,17 @@ fn a_long_list_keeps_its_edges_and_line_numbers_around_comments() -> Result<()> 
     assert!(edges.pattern().coordinates()?[1].iter().copied().eq((0..300_000).map(|n| n * 9001)));
     assert_refused(load_as("e.txt", text + "7\n"), "line 300032:");
     Ok(())
+}
+
+#[test]
+fn unfamiliar_headers_still_tell_indices_and_times_from_nodes_and_weights() {
+    for text in [
+        "user_id,item_id,timestamp\n1,0,99\n0,1,98\n",
+        "edge_id,user,item\n0,1,0\n1,0,1\n",
+        ",0,1\n0,1,0\n1,0,1\n",
+        ",0,1\n,1,0\n",
+    ] {
+        assert_eq!(written_out(load_as("e.csv", text)), [0.0, 1.0, 1.0, 0.0], "{text}");
+    }
+    assert_eq!(written_out(load_as("e.csv", ",0,1\n0,1,1\n")), [0.0, 0.0, 0.0, 1.0]);
 }

@@ -78,11 +78,33 @@ fn a_checkpoint_runs_again_with_the_same_dropout_and_reaches_what_it_captures() 
 
 #[test]
 fn a_checkpoint_whose_function_has_changed_fails() -> Result<()> {
-    let (weight, x) = (Parameter::new(&vector(&[2.0]))?, [leaf(&[1.0])]);
-    let captured = weight.clone();
-    let y = checkpoint(move |x: &[Tensor]| Ok(vec![x[0].mul(captured.get())?]), &x)?;
-    weight.set(&vector(&[3.0]))?;
-    assert_refused(y[0].backward(), "gave another result when run again");
+    let infinite = f64::INFINITY;
+    for (before, after) in
+        [([2.0, 1.0], [-2.0, 1.0]), ([2.0, 1.0], [1.0, 2.0]), ([infinite, 1.0], [infinite, 3.0])]
+    {
+        let (weight, x) = (Parameter::new(&vector(&before))?, [leaf(&[1.0])]);
+        let captured = weight.clone();
+        let y = checkpoint(move |x: &[Tensor]| Ok(vec![x[0].mul(captured.get())?]), &x)?;
+        weight.set(&vector(&after))?;
+        assert_refused(y[0].sum(None)?.backward(), "gave another result when run again");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_follows_what_its_function_keeps_and_refuses_what_replaces_it() -> Result<()> {
+    let (weight, kept) = (leaf(&[2.0]), Arc::new(Mutex::new(None)));
+    let (captured, slot) = (weight.clone(), kept.clone());
+    let block = move |x: &[Tensor]| {
+        let mut slot = slot.lock().unwrap();
+        Ok(vec![x[0].mul(&*slot.get_or_insert(captured.mul(3)?))?])
+    };
+    checkpoint(block.clone(), &[leaf(&[5.0])])?[0].backward()?;
+    assert_eq!(elements(&weight.grad().unwrap()), [15.0]);
+
+    let y = checkpoint(block, &[leaf(&[5.0])])?;
+    *kept.lock().unwrap() = Some(weight.mul(3)?);
+    assert_refused(y[0].backward(), "used other tensors when run again");
     Ok(())
 }
 

@@ -1,12 +1,12 @@
 //! Elementwise operations whose result is sparse.
 
-use sievegrad_cpu::List;
+use sievegrad_cpu::{List, Structure};
 
 use crate::error::ensure;
 use crate::ops::{Axes, IndexMap, Operand, scatter_sum};
-use crate::sparse::{Merge, assemble, join, picked};
+use crate::sparse::{Keys, Merge, assemble, join, picked};
 use crate::tensor::shape;
-use crate::{Error, Format, Result, SparseTensor, Tensor};
+use crate::{Error, Format, Pattern, Result, SparseTensor, Tensor};
 
 /// Which sums [`SparseTensor::normalize`] divides by.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,7 +38,7 @@ impl std::str::FromStr for Degrees {
 fn stays_sparse(op: &str, at_zero: &Tensor) -> Result<()> {
     let advice = "use map_values for the stored entries alone, or to_dense";
     ensure!(
-        at_zero.to_vec::<f64>()? == [0.0],
+        at_zero.eq(0)?.to_vec::<bool>()? == [true],
         DType,
         "{op} of a sparse tensor is not sparse; {advice}"
     );
@@ -214,20 +214,42 @@ impl SparseTensor {
     /// A matrix with each entry divided by its `degrees`. A degree of 0 scales by 0.
     pub fn normalize(&self, degrees: Degrees) -> Result<Self> {
         let [rows, cols] = self.pattern().matrix("normalize")?;
+        let fits = degrees != Degrees::Symmetric || rows == cols;
+        ensure!(fits, Shape, "normalize: shape {:?} is not square", self.shape());
+        if !Structure::dwarfs(rows.max(cols), 2 * self.nnz()) {
+            return self.over_degrees(degrees, &|row| row);
+        }
+        // Only the nodes that have an entry get a degree.
+        let (ordered, nnz) = (self.pattern().ordered_by(0)?, self.nnz());
+        let by_rows = Pattern::from(ordered.listing.clone());
+        let ends = List::joined(&by_rows.coordinates()?)?;
+        let ranks = Keys::ranks(&[rows.max(cols)], &[&ends], 2 * nnz)?;
+        let lists =
+            vec![List::joined(&[&ranks.keys[..nnz]])?, List::joined(&[&ranks.keys[nnz..]])?];
+        let compact =
+            assemble(&[ranks.bound; 2], lists, &ordered.arrange(self.values())?, Format::Coo)?;
+        let nodes = ranks.representatives(&ends)?;
+        let normalized = compact.over_degrees(degrees, &|rank| nodes[rank] as usize)?;
+        self.with_values(&ordered.restore(normalized.values())?)
+    }
+
+    /// `name` gives the number that the user knows a row by.
+    fn over_degrees(&self, degrees: Degrees, name: &dyn Fn(usize) -> usize) -> Result<Self> {
         let steps = |values: &Tensor| {
             let a = self.with_values(values)?;
             let sums = a.sum(Axes::from(if degrees == Degrees::Columns { 0 } else { 1 }).keep())?;
             if degrees != Degrees::Symmetric {
                 return Ok(a.mul(sums.power_or_zero(-1.0)?)?.values().clone());
             }
-            ensure!(rows == cols, Shape, "normalize: shape {:?} is not square", self.shape());
-            if let Some(row) = sums.lt(0)?.to_vec::<bool>()?.iter().position(|&negative| negative) {
+            let negative = sums.lt(0)?;
+            if negative.sum(None)?.item()? {
+                let row = name(negative.argmax(None)?.item::<i64>()? as usize);
                 return Err(Error::Invalid(format!(
                     "normalize: in the adjacency matrix, the weights of row {row}, counted from 0, have a negative sum"
                 )));
             }
             let scale = sums.power_or_zero(-0.5)?;
-            Ok(a.mul(&scale)?.mul(scale.in_shape([rows])?)?.values().clone())
+            Ok(a.mul(&scale)?.mul(scale.in_shape([scale.size()])?)?.values().clone())
         };
         self.map_values(|values| values.in_full_precision(steps))
     }

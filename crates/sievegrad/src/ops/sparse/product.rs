@@ -32,6 +32,12 @@ impl SparseTensor {
         let Sizes { rows, depth, cols, .. } = *sizes;
         let stored = if transposed { [depth, rows] } else { [rows, depth] };
         let oriented = |a: &SparseTensor| View { pattern: a.pattern().clone(), transposed };
+        if self.ndim() > 2 && x.ndim() <= 2 {
+            // One operand for all: the matrices go one above another.
+            let a = if transposed { &self.last_axes_swapped()? } else { self };
+            let a = a.reshape(sizes.stacked_left())?;
+            return spmm(&View::of(a.pattern()), a.values(), &x.in_shape([depth, cols])?);
+        }
         if self.ndim() > 2 {
             let a = self.broadcast_to(sizes.batched(stored))?.down_the_diagonal()?;
             let x = sizes.stretch(x, [depth, cols])?.in_shape([sizes.count() * depth, cols])?;

@@ -20,13 +20,13 @@ pub enum Aggregate {
     Min,
 }
 
-/// `sum`, `mean`, `max` or `min`, or PyTorch's `amax` and `amin`.
+/// `sum`, `mean`, `max` or `min`, or PyTorch's `add`, `amax` and `amin`.
 impl FromStr for Aggregate {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
         match name {
-            "sum" => Ok(Self::Sum),
+            "sum" | "add" => Ok(Self::Sum),
             "mean" => Ok(Self::Mean),
             "max" | "amax" => Ok(Self::Max),
             "min" | "amin" => Ok(Self::Min),

@@ -6,7 +6,7 @@ use crate::error::ensure;
 use crate::ops::IndexMap;
 use crate::sparse::{Keys, Kind, assemble, check_shape, picked};
 use crate::tensor::shape::{self, Shape, wide_count};
-use crate::{Format, Result, SparseTensor};
+use crate::{Error, Format, Result, SparseTensor};
 
 impl SparseTensor {
     /// The tensor with its axes reversed. CSR becomes CSC and back in constant time; COO and BSR
@@ -38,6 +38,12 @@ impl SparseTensor {
         self.permuted(&shape::resolve_order(axes, self.shape())?)
     }
 
+    pub(super) fn last_axes_swapped(&self) -> Result<Self> {
+        let mut order: Shape = (0..self.ndim()).collect();
+        order.swap(self.ndim() - 2, self.ndim() - 1);
+        self.permuted(&order)
+    }
+
     pub(crate) fn permuted(&self, order: &[usize]) -> Result<Self> {
         match order {
             _ if order.is_sorted() => self.with_values(&self.values().alias()),
@@ -64,11 +70,11 @@ impl SparseTensor {
         if original == shape {
             return self.with_values(&self.values().alias());
         }
-        ensure!(
-            wide_count(original) == wide_count(shape),
-            Shape,
-            "reshape: shape {original:?} cannot become {shape:?}"
-        );
+        let misfit =
+            || Error::Shape(format!("reshape: shape {original:?} cannot become {shape:?}"));
+        if wide_count(original) != wide_count(shape) {
+            return Err(misfit());
+        }
         check_shape("reshape", shape)?;
         let a = self.row_major()?;
         let (from, mut lists) = (a.pattern().coordinates()?, Vec::new());
@@ -87,6 +93,9 @@ impl SparseTensor {
                     "reshape: shape {original:?} has too many elements to count"
                 );
                 *if ours < theirs { &mut old.end } else { &mut new.end } += 1;
+                if old.end > original.len() || new.end > shape.len() {
+                    return Err(misfit());
+                }
             }
             let place = |entry: usize| {
                 old.clone().fold(0u128, |place, axis| {
@@ -103,6 +112,10 @@ impl SparseTensor {
                     )?,
                 });
             }
+        }
+        // Counts that are too large to hold passed the first test unseen.
+        if a.nnz() > 0 && wide_count(&original[old.end..]) != Some(1) {
+            return Err(misfit());
         }
         assemble(shape, lists, a.values(), Format::of_result([self.format()]))
     }

@@ -19,6 +19,8 @@ use crate::{Format, Pattern, Result, Select, SparseTensor, Tensor};
 /// With more partial products than fit in this, a product's entries are counted in a pass of their own.
 const SCRATCH_BYTES: usize = 256 << 20;
 
+const INDEX_BYTES: usize = size_of::<u32>();
+
 /// `a`, `b` and `c`.
 struct Triple([View; 3]);
 
@@ -161,22 +163,33 @@ impl SparseTensor {
         }
         let Sizes { rows, depth, cols, .. } = sizes;
         let format = Format::of_result([self.format(), other.format()]);
-        let stacked = |factor: &SparseTensor, matrix: [usize; 2]| {
-            let factor = if factor.ndim() == 1 { &factor.reshape(matrix)? } else { factor };
-            factor.broadcast_to(sizes.batched(matrix))?.down_the_diagonal()
-        };
-        let product = multiply(
-            &stacked(self, [rows, depth])?,
-            &stacked(other, [depth, cols])?,
-            SCRATCH_BYTES,
-        )?;
-        let lists = product.pattern().coordinates()?;
-        let lists = vec![
-            List::joined(&[lists[0]])?,
-            List::collect(lists[1].iter().map(|column| column % cols as u32))?,
-        ];
         let result = if sizes.result.is_empty() { &[1][..] } else { &sizes.result };
-        assemble(&[product.shape()[0], cols], lists, product.values(), format)?.reshape(result)
+        let product = |a: SparseTensor, b: SparseTensor| multiply(&a, &b, SCRATCH_BYTES);
+        // A factor that the whole batch shares is not repeated.
+        let count = sizes.batch.iter().fold(1, |count, &size| usize::saturating_mul(count, size));
+        let rows_of_all = if other.ndim() <= 2 {
+            product(
+                self.reshape([count.saturating_mul(rows), depth])?,
+                other.reshape([depth, cols])?,
+            )?
+        } else if self.ndim() <= 2 {
+            let right = other.last_axes_swapped()?.reshape([count.saturating_mul(cols), depth])?;
+            product(right, self.reshape([rows, depth])?.t()?)?
+                .reshape([count, cols, rows])?
+                .last_axes_swapped()?
+        } else {
+            let stacked = |factor: &SparseTensor, matrix: [usize; 2]| {
+                factor.broadcast_to(sizes.batched(matrix))?.down_the_diagonal()
+            };
+            let blocks = product(stacked(self, [rows, depth])?, stacked(other, [depth, cols])?)?;
+            let lists = blocks.pattern().coordinates()?;
+            let lists = vec![
+                List::joined(&[lists[0]])?,
+                List::collect(lists[1].iter().map(|column| column % cols as u32))?,
+            ];
+            assemble(&[blocks.shape()[0], cols], lists, blocks.values(), Format::Coo)?
+        };
+        rows_of_all.reshape(result)?.to_format(if result.len() == 2 { format } else { Format::Coo })
     }
 
     /// `self @ other` for two matrices, where the result and all scratch space for its entries take
@@ -208,10 +221,11 @@ impl SparseTensor {
             product_row_lengths(&Context::default(), a.listing.structure(), b.listing.structure())?;
         let rows = compacted.map(|Compacted { places: [rows, ..], .. }| rows);
         // A half-precision result is computed in f32 first.
-        let entry_bytes =
-            size_of::<u32>() + dtype.size() + if dtype == dtype.wide() { 0 } else { 4 };
+        let value_bytes = dtype.size() + if dtype == dtype.wide() { 0 } else { 4 };
+        let is_coo = Format::of_result([self.format(), other.format()]) == Format::Coo;
+        let entry_bytes = value_bytes + if is_coo { 2 * INDEX_BYTES } else { INDEX_BYTES };
         Ok(ProductChunks {
-            factors: [self.clone(), other.clone()],
+            factors: [self.row_major()?, other.clone()],
             lengths,
             rows,
             entry_bytes,
@@ -236,16 +250,16 @@ pub struct ProductChunks {
 impl ProductChunks {
     /// What the whole product would take.
     pub fn nbytes(&self) -> usize {
-        self.lengths.iter().map(|&len| self.bytes_of(len)).fold(0, usize::saturating_add)
+        self.lengths.iter().map(|&len| self.bytes_of(len)).fold(INDEX_BYTES, usize::saturating_add)
     }
 
     fn bytes_of(&self, row_length: u32) -> usize {
-        size_of::<u32>() + self.entry_bytes * row_length as usize
+        INDEX_BYTES + self.entry_bytes * row_length as usize
     }
 
     fn advance(&mut self) -> Result<(usize, SparseTensor)> {
         let ([a, b], start, limit) = (&self.factors, self.next, self.memory_limit);
-        let (mut end, mut bytes, mut nnz) = (start, 0, 0);
+        let (mut end, mut bytes, mut nnz) = (start, INDEX_BYTES, 0);
         while let Some(&len) = self.lengths.get(end)
             && bytes + self.bytes_of(len) <= limit
             && nnz + len as usize <= Structure::LIMIT
@@ -259,7 +273,7 @@ impl ProductChunks {
         };
         self.next = if end == start { usize::MAX } else { end };
         if let (true, Some(&len)) = (end == start, self.lengths.get(start)) {
-            let (row, bytes) = (row_at(start), self.bytes_of(len));
+            let (row, bytes) = (row_at(start), INDEX_BYTES + self.bytes_of(len));
             return Err(crate::Error::OutOfMemory(format!(
                 "matmul: row {row} alone takes {bytes} bytes, over the limit of {limit}"
             )));
