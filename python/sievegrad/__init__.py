@@ -4,6 +4,11 @@ from . import nn, optim
 from ._construct import bsr, coo, coo_nd, csc, csr, diags, eye, full, ones, random, zeros
 from ._core import (
     Builder,
+    DeviceInfo,
+    ProductQueue,
+    device_memory,
+    set_memory_limit,
+    use_tensor_cores,
     Pattern,
     Rng,
     SparseTensor,
@@ -46,6 +51,11 @@ from ._exchange import bfloat16, from_scipy, tensor
 from ._mode import no_grad
 
 __all__ = [
+    "DeviceInfo",
+    "ProductQueue",
+    "device_memory",
+    "set_memory_limit",
+    "use_tensor_cores",
     "Builder",
     "OutOfRangeError",
     "Pattern",

@@ -24,7 +24,7 @@ def full(
     device: str = "cpu",
 ) -> Tensor:
     """`value` in every element. The dtype follows it unless another is given."""
-    return tensor(value, dtype=dtype).broadcast_to(shape).to(device).requires_grad_(requires_grad)
+    return tensor(value, dtype=dtype).to(device).broadcast_to(shape).requires_grad_(requires_grad)
 
 
 def zeros(
@@ -39,8 +39,11 @@ def ones(
     return full(shape, 1.0, dtype, requires_grad=requires_grad, device=device)
 
 
-def coo(rows: ArrayLike, cols: ArrayLike, values: Values, shape: Sequence[int]) -> SparseTensor:
+def coo(rows: Values, cols: Values, values: Values, shape: Sequence[int]) -> SparseTensor:
     """A COO matrix. Entries are sorted and duplicates summed; gradients return in this order."""
+    if isinstance(rows, Tensor) and isinstance(cols, Tensor) and rows.device != "cpu":
+        placed = values if isinstance(values, Tensor) else tensor(values, device=rows.device)
+        return _core.coo_of(rows, cols, placed, shape)
     return coo_nd([rows, cols], values, shape)
 
 
@@ -100,9 +103,11 @@ def eye(
     k: int = 0,
     dtype: DTypeLike = "float64",
     format: str | None = None,
+    *,
+    device: str = "cpu",
 ) -> SparseTensor:
     """An m x n CSR matrix with ones on the diagonal `k` places above the main one."""
-    return diags(ones((), dtype), k, (m, m if n is None else n), format)
+    return _finished(_core.eye((m, m if n is None else n), k, dtype, device), format, None)
 
 
 def random(
@@ -112,6 +117,7 @@ def random(
     format: str | None = None,
     dtype: DTypeLike = "float64",
     seed: int | None = None,
+    device: str = "cpu",
 ) -> SparseTensor:
     """Entries chosen evenly: `random((m, n), density)`, or as in SciPy `random(m, n, density)`.
 
@@ -123,5 +129,5 @@ def random(
         sizes.append(rest.pop(0))
     if len(rest) > 1:
         raise TypeError("random: after the shape and the density, arguments go by name")
-    made = _core.random(sizes, rest[0] if rest else density, dtype, Rng(seed).seed())
+    made = _core.random(sizes, rest[0] if rest else density, dtype, Rng(seed).seed(), device)
     return _finished(made, format, None)

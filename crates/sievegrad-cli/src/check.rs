@@ -5,14 +5,17 @@ use std::io::Write;
 
 use clap::Args;
 use indicatif::ProgressIterator;
-use sievegrad::Device;
-use sievegrad::conformance::{self, Outcome};
+use sievegrad::conformance::{self, Case, Outcome};
+use sievegrad::{Device, Format};
 
 #[derive(Args)]
 pub struct Options {
-    /// cpu, cuda[:N] or vulkan[:N]
+    /// cpu, cuda[:N], metal[:N] or vulkan[:N]
     #[arg(long, value_name = "D", default_value = "cpu")]
     device: Device,
+    /// Only the operations whose names contain this
+    #[arg(long, value_name = "TEXT")]
+    only: Option<String>,
 }
 
 #[derive(Default)]
@@ -23,15 +26,27 @@ struct Tally {
     worst_error: f64,
 }
 
-pub fn run(Options { device }: Options, out: &mut impl Write) -> crate::Outcome {
-    device.synchronize()?;
-    let description = sievegrad::devices().into_iter().find(|found| found.0 == device);
-    writeln!(out, "{device}: {}\n", description.map(|found| found.1).unwrap_or_default())?;
+pub fn run(Options { device, only }: Options, out: &mut impl Write) -> crate::Outcome {
+    writeln!(out, "{}\n", crate::describe(device)?)?;
+    let (cases, has_tensor_cores) = (conformance::cases()?, device.use_tensor_cores(false)?);
+    let is_wanted = |case: &&Case| only.as_ref().is_none_or(|part| case.op.contains(part));
+    let is_two_of_four = |case: &&Case| {
+        has_tensor_cores
+            && case.op == "sparse @ dense"
+            && case.pattern().is_some_and(|own| own.format() == Format::Nm([2, 4]))
+    };
+    let ordinary = cases.iter().filter(is_wanted).map(|case| (case, false));
+    let runs: Vec<_> = ordinary
+        .chain(cases.iter().filter(is_wanted).filter(is_two_of_four).map(|case| (case, true)))
+        .collect();
 
     let (mut tallies, mut failures) = (BTreeMap::<_, Tally>::new(), Vec::new());
-    for case in conformance::cases()?.iter().progress() {
+    for (case, on_tensor_cores) in runs.into_iter().progress() {
+        device.use_tensor_cores(on_tensor_cores)?;
         for dtype in case.dtypes() {
-            let tally = tallies.entry(case.op).or_default();
+            let tally = tallies
+                .entry(if on_tensor_cores { "2:4 on tensor cores" } else { case.op })
+                .or_default();
             match case.check(device, dtype) {
                 Outcome::Passed { error } => {
                     tally.passed += 1;
@@ -57,7 +72,7 @@ pub fn run(Options { device }: Options, out: &mut impl Write) -> crate::Outcome 
         (total(|t| t.passed), failures.len(), total(|t| t.unsupported));
     writeln!(out, "\n{passed} passed, {failed} failed, {unsupported} unsupported")?;
     match (passed, failed) {
-        (0, 0) => Err(format!("{device} could run none of the checks").into()),
+        (0, 0) => Err(format!("no check could run on {device}").into()),
         (_, 0) => Ok(()),
         _ => Err(format!("{device} failed {failed} checks").into()),
     }

@@ -14,7 +14,7 @@ pub struct Input {
     pub file: PathBuf,
     /// Take only this one of the file's tensors
     #[arg(long, value_name = "NAME")]
-    tensor: Option<String>,
+    pub tensor: Option<String>,
 }
 
 impl Input {

@@ -26,7 +26,7 @@ enum Command {
     Info(info::Options),
     /// Save a file's tensors as another kind of file
     Convert(convert::Options),
-    /// Time the main operations on a matrix, beside dense
+    /// Time the main operations, beside dense and a GPU vendor's own
     Bench(bench::Options),
     /// Check a device's results against the reference back end
     Check(check::Options),
@@ -38,6 +38,17 @@ type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 fn median(mut numbers: Vec<f64>) -> f64 {
     numbers.sort_by(f64::total_cmp);
     numbers[numbers.len() / 2].midpoint(numbers[(numbers.len() - 1) / 2])
+}
+
+/// The device with its name and memory, once it is known to work.
+fn describe(device: sievegrad::Device) -> Outcome<String> {
+    device.synchronize()?;
+    let Some(found) = sievegrad::devices().into_iter().find(|found| found.device == device) else {
+        return Ok(device.to_string());
+    };
+    let memory =
+        found.memory.map(|bytes| format!(", {:.1} GiB", bytes as f64 / f64::from(1 << 30)));
+    Ok(format!("{device}: {}{}", found.name, memory.unwrap_or_default()))
 }
 
 fn main() -> ExitCode {

@@ -28,7 +28,7 @@ pub struct Options {
     /// Seeds the weights and dropout
     #[arg(long, value_name = "N", default_value = "0")]
     seed: u64,
-    /// Where to compute
+    /// cpu, cuda[:N], metal[:N] or vulkan[:N]
     #[arg(long, value_name = "D", default_value = "cpu")]
     device: Device,
     /// Print the result as one JSON object
@@ -99,8 +99,14 @@ fn describe(data: &GraphDataset) -> String {
 
 fn train(options: &Options, data: &GraphDataset) -> Outcome<Vec<Epoch>> {
     let mut model = Model::new(options.model, data, options.hidden, options.seed, options.device)?;
-    let (labels, validation_labels) =
-        (data.labels.gather(&data.train)?, data.labels.gather(&data.validation)?);
+    let split = |nodes: &Tensor| {
+        Ok::<_, sievegrad::Error>(Split {
+            nodes: nodes.to(options.device)?,
+            labels: data.labels.gather(nodes)?.to(options.device)?,
+        })
+    };
+    let (training, validation, test) =
+        (split(&data.train)?, split(&data.validation)?, split(&data.test)?);
     let epochs = options.epochs.unwrap_or(options.model.epochs());
     let bar = if io::stderr().is_terminal() {
         ProgressBar::new(epochs as u64)
@@ -112,7 +118,7 @@ fn train(options: &Options, data: &GraphDataset) -> Outcome<Vec<Epoch>> {
     let (mut history, patience) = (Vec::new(), options.model.patience());
     for number in 1..=epochs {
         let start = Instant::now();
-        let loss = model.train_step(&data.train, &labels)?;
+        let loss = model.train_step(&training.nodes, &training.labels)?;
         let milliseconds = start.elapsed().as_secs_f64() * 1e3;
         if !loss.is_finite() {
             return Err(format!(
@@ -121,10 +127,10 @@ fn train(options: &Options, data: &GraphDataset) -> Outcome<Vec<Epoch>> {
             .into());
         }
         let scores = model.predict()?;
-        let validation_accuracy = accuracy(&scores, &data.labels, &data.validation)?;
-        let test_accuracy = accuracy(&scores, &data.labels, &data.test)?;
+        let validation_accuracy = validation.accuracy(&scores)?;
+        let test_accuracy = test.accuracy(&scores)?;
         let merit = match patience {
-            Some(_) => -cross_entropy(&scores.gather(&data.validation)?, &validation_labels)?
+            Some(_) => -cross_entropy(&scores.gather(&validation.nodes)?, &validation.labels)?
                 .item::<f64>()?,
             None => validation_accuracy,
         };
@@ -139,7 +145,15 @@ fn train(options: &Options, data: &GraphDataset) -> Outcome<Vec<Epoch>> {
     Ok(history)
 }
 
-fn accuracy(scores: &Tensor, labels: &Tensor, nodes: &Tensor) -> sievegrad::Result<f64> {
-    let predicted = scores.gather(nodes)?.argmax(1)?.to(Device::Cpu)?;
-    Ok(predicted.eq(labels.gather(nodes)?)?.sum(None)?.item::<f64>()? / nodes.size() as f64)
+/// Some nodes and their labels, on the model's device.
+struct Split {
+    nodes: Tensor,
+    labels: Tensor,
+}
+
+impl Split {
+    fn accuracy(&self, scores: &Tensor) -> sievegrad::Result<f64> {
+        let right = scores.gather(&self.nodes)?.argmax(1)?.eq(&self.labels)?;
+        Ok(right.sum(None)?.item::<f64>()? / self.nodes.size() as f64)
+    }
 }

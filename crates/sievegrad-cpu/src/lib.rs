@@ -17,6 +17,7 @@ mod memory;
 mod scalar;
 mod simd;
 mod sparse;
+mod term;
 mod threads;
 
 pub use buffer::{Buffer, release_recycled_memory};
@@ -27,11 +28,12 @@ pub use dense::{
 };
 pub use list::List;
 pub use memory::{OutOfMemory, zeroed_vec};
-pub use scalar::{Flag, Number, Real, Scalar};
+pub use scalar::{Flag, Number, Scalar};
 pub use simd::Isa;
 pub use sparse::{
     Arrangement, Blocks, Groups, PackedValues, Structure, StructureError, Triple, Union, Winners,
     block_spmm, group_spmm, head_sddmm, head_spmm, product_row_lengths, product_structure, sddmm,
     segment_reduce, segment_softmax, segment_softmax_gradient, spmm, spmm_extreme, spmv, union,
 };
+pub use term::{Real, Term};
 pub use threads::{Executor, Pool, num_threads, set_executor, set_num_threads};

@@ -5,57 +5,43 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, LN_2, LOG2_E, SQRT_2};
 
-use crate::Real;
+use crate::{Number, Real};
 
 /// What the functions need to know of an IEEE format.
-pub(crate) trait Ieee: Real {
-    const MANTISSA_BITS: i64;
-    const MIN_NORMAL: Self;
+struct Format {
+    mantissa_bits: u32,
+    min_normal: f64,
     /// `exp` is 0 below minus this, and infinite above it.
-    const EXP_LIMIT: f64;
-    const EXP_TERMS: usize;
-    const LN_TERMS: usize;
-    const SIN_TERMS: usize;
-    const ERFC_TERMS: usize;
-
-    /// 2 to the power of a whole number in the normal range.
-    fn two_to_the(whole: Self) -> Self;
-
-    /// A positive normal number as `(m, e)` with `m` in [1, 2) and `self = m * 2^e`.
-    fn split(self) -> (Self, Self);
+    exp_limit: f64,
+    exp_terms: usize,
+    ln_terms: usize,
+    sin_terms: usize,
+    erfc_terms: usize,
 }
 
-macro_rules! ieee {
-    ($T:ident, $limit:expr, $exp_terms:expr, $ln_terms:expr, $sin_terms:expr, $erfc_terms:expr) => {
-        impl Ieee for $T {
-            const MANTISSA_BITS: i64 = $T::MANTISSA_DIGITS as i64 - 1;
-            const MIN_NORMAL: $T = $T::MIN_POSITIVE;
-            const EXP_LIMIT: f64 = $limit;
-            const EXP_TERMS: usize = $exp_terms;
-            const LN_TERMS: usize = $ln_terms;
-            const SIN_TERMS: usize = $sin_terms;
-            const ERFC_TERMS: usize = $erfc_terms;
-
-            #[inline(always)]
-            fn two_to_the(whole: $T) -> $T {
-                let in_low_bits = (whole + rounder::<$T>()).to_bits();
-                let one = (1.0 as $T).to_bits();
-                $T::from_bits((in_low_bits << Self::MANTISSA_BITS).wrapping_add(one))
-            }
-
-            #[inline(always)]
-            fn split(self) -> ($T, $T) {
-                let fraction = self.to_bits() & ((1 << Self::MANTISSA_BITS) - 1);
-                let biased = (self.to_bits() >> Self::MANTISSA_BITS) as i32;
-                let exponent = (biased - ($T::MAX_EXP - 1)) as $T;
-                ($T::from_bits(fraction | (1.0 as $T).to_bits()), exponent)
-            }
-        }
-    };
+#[inline(always)]
+const fn format<F: Real>() -> Format {
+    match F::IS_DOUBLE {
+        false => Format {
+            mantissa_bits: 23,
+            min_normal: f32::MIN_POSITIVE as f64,
+            exp_limit: 110.0,
+            exp_terms: 7,
+            ln_terms: 5,
+            sin_terms: 5,
+            erfc_terms: 12,
+        },
+        true => Format {
+            mantissa_bits: 52,
+            min_normal: f64::MIN_POSITIVE,
+            exp_limit: 760.0,
+            exp_terms: 13,
+            ln_terms: 11,
+            sin_terms: 9,
+            erfc_terms: 27,
+        },
+    }
 }
-
-ieee!(f32, 110.0, 7, 5, 5, 12);
-ieee!(f64, 760.0, 13, 11, 9, 27);
 
 /// ln 2 in two parts. The first has so few bits that its products with exponents are exact.
 const LN_2_HIGH: f64 = 355.0 / 512.0;
@@ -73,39 +59,34 @@ const INVERSE_FACTORIALS: [f64; 18] = {
 };
 
 #[inline(always)]
-fn constant<F: Ieee>(value: f64) -> F {
+fn constant<F: Real>(value: f64) -> F {
     F::from_f64(value)
 }
 
 /// Adding this pushes a small number's fraction out of the mantissa.
 #[inline(always)]
-fn rounder<F: Ieee>() -> F {
-    F::from_i64(3 << (F::MANTISSA_BITS - 1))
-}
-
-#[inline(always)]
-fn round<F: Ieee>(x: F) -> F {
-    (x + rounder()) - rounder()
+pub(crate) fn rounder<F: Real>() -> F {
+    constant((3u64 << (format::<F>().mantissa_bits - 1)) as f64)
 }
 
 /// `(p, n)` such that `e^x = (1 + p) * 2^n`.
 #[inline(always)]
-fn exp_parts<F: Ieee>(x: F) -> (F, F) {
-    let n = round(x * constant(LOG2_E));
+fn exp_parts<F: Real>(x: F) -> (F, F) {
+    let n = (x * constant(LOG2_E)).rounded();
     let r = (x - n * constant(LN_2_HIGH)) - n * constant(LN_2_LOW);
-    let mut series = constant::<F>(INVERSE_FACTORIALS[F::EXP_TERMS]);
-    for &coefficient in INVERSE_FACTORIALS[2..F::EXP_TERMS].iter().rev() {
+    let mut series = constant::<F>(INVERSE_FACTORIALS[format::<F>().exp_terms]);
+    for &coefficient in INVERSE_FACTORIALS[2..format::<F>().exp_terms].iter().rev() {
         series = series * r + constant(coefficient);
     }
     (series * r * r + r, n)
 }
 
 #[inline(always)]
-pub(crate) fn exp<F: Ieee>(x: F) -> F {
-    let limit = constant::<F>(F::EXP_LIMIT);
+pub(crate) fn exp<F: Real>(x: F) -> F {
+    let limit = constant::<F>(format::<F>().exp_limit);
     let (p, n) = exp_parts(x.larger(-limit).smaller(limit));
     // Two factors, so that the result overflows and goes subnormal where it should.
-    let half = round(n * constant(0.5));
+    let half = (n * constant(0.5)).rounded();
     (p + F::ONE) * F::two_to_the(half) * F::two_to_the(n - half)
 }
 
@@ -114,54 +95,56 @@ const EXP_SWAMPS_ONE: f64 = 40.0;
 
 /// `e^x - 1`, for `x` no further from 0 than [`EXP_SWAMPS_ONE`].
 #[inline(always)]
-fn moderate_exp_m1<F: Ieee>(x: F) -> F {
+fn moderate_exp_m1<F: Real>(x: F) -> F {
     let (p, n) = exp_parts(x);
     let scale = F::two_to_the(n);
     p * scale + (scale - F::ONE)
 }
 
 #[inline(always)]
-pub(crate) fn exp_m1<F: Ieee>(x: F) -> F {
+pub(crate) fn exp_m1<F: Real>(x: F) -> F {
     let limit = constant::<F>(EXP_SWAMPS_ONE);
     let (moderate, large) = (moderate_exp_m1(x.larger(-limit)), exp(x));
-    if x > limit { large } else { moderate }
+    F::choose(limit.below(x), large, moderate)
 }
 
 #[inline(always)]
-pub(crate) fn tanh<F: Ieee>(x: F) -> F {
+pub(crate) fn tanh<F: Real>(x: F) -> F {
     let exp_minus_one = moderate_exp_m1((x + x).magnitude().smaller(constant(EXP_SWAMPS_ONE)));
     let magnitude = exp_minus_one / (exp_minus_one + constant(2.0));
-    if x < F::ZERO { -magnitude } else { magnitude }
+    F::choose(x.below(F::ZERO), -magnitude, magnitude)
 }
 
 #[inline(always)]
-pub(crate) fn ln<F: Ieee>(x: F) -> F {
-    let lift = if x < F::MIN_NORMAL { F::from_i64(F::MANTISSA_BITS) } else { F::ZERO };
+pub(crate) fn ln<F: Real>(x: F) -> F {
+    let Format { min_normal, mantissa_bits, .. } = format::<F>();
+    let lift = F::choose(x.below(constant(min_normal)), constant(mantissa_bits.into()), F::ZERO);
     let (m, e) = (x * F::two_to_the(lift)).split();
-    let (m, e) = if m > constant(SQRT_2) { (m * constant(0.5), e + F::ONE) } else { (m, e) };
+    let is_large = constant::<F>(SQRT_2).below(m);
+    let (m, e) = (F::choose(is_large, m * constant(0.5), m), F::choose(is_large, e + F::ONE, e));
     // ln m = 2 atanh s
     let s = (m - F::ONE) / (m + F::ONE);
     let mut series = F::ZERO;
-    for term in (1..F::LN_TERMS).rev() {
+    for term in (1..format::<F>().ln_terms).rev() {
         series = (series + constant(2.0 / (2 * term + 1) as f64)) * (s * s);
     }
     let e = e - lift;
     let finite = (series * s + e * constant(LN_2_LOW) + (s + s)) + e * constant(LN_2_HIGH);
-    let otherwise = if x == F::ZERO { F::LOWEST } else { x.sqrt() };
-    if (x > F::ZERO) & (x < F::HIGHEST) { finite } else { otherwise }
+    let otherwise = F::choose(x.equals(F::ZERO), constant(f64::NEG_INFINITY), x.sqrt());
+    F::choose(F::ZERO.below(x) & x.below(constant(f64::INFINITY)), finite, otherwise)
 }
 
 /// The logarithm of the rounded sum, corrected by what the rounding lost.
 #[inline(always)]
-pub(crate) fn ln_1p<F: Ieee>(x: F) -> F {
+pub(crate) fn ln_1p<F: Real>(x: F) -> F {
     let sum = F::ONE + x;
     let correction = (x - (sum - F::ONE)) / sum;
-    ln(sum) + if correction.is_nan() { F::ZERO } else { correction }
+    ln(sum) + F::choose(correction.is_nan(), F::ZERO, correction)
 }
 
 /// f32 has the room to go through f64's logarithm. f64 would lose digits, and gives NaN.
 #[inline(always)]
-pub(crate) fn quick_power<F: Ieee>(x: F, exponent: F) -> F {
+pub(crate) fn quick_power<F: Number>(x: F, exponent: F) -> F {
     let power = exp(ln(x.to_f64()) * exponent.to_f64());
     F::from_f64(if (size_of::<F>() < 8) & (x.to_f64().to_bits() >> 63 == 0) {
         power
@@ -176,20 +159,26 @@ const HALF_PI: [f64; 3] =
 const MOST_QUARTER_TURNS: f64 = 1e6;
 
 #[inline(always)]
-pub(crate) fn quick_sin_cos<F: Ieee>(x: F) -> (F, F) {
-    let turns = round(x.to_f64() * FRAC_2_PI);
+pub(crate) fn quick_quarter_turns<F: Number>(x: F) -> (F, F) {
+    let turns = (x.to_f64() * FRAC_2_PI).rounded();
     let rest = ((x.to_f64() - turns * HALF_PI[0]) - turns * HALF_PI[1]) - turns * HALF_PI[2];
     let r = F::from_f64(if turns.abs() <= MOST_QUARTER_TURNS { rest } else { f64::NAN });
+    (F::from_f64(turns - 4.0 * (turns * 0.25).rounded()), r)
+}
+
+#[inline(always)]
+pub(crate) fn quick_sin_cos<F: Real>(x: F) -> (F, F) {
+    let (quadrant, r) = x.quarter_turns();
     let (step, mut odd, mut even) = (-(r * r), F::ZERO, F::ZERO);
-    for term in (1..F::SIN_TERMS).rev() {
+    for term in (1..format::<F>().sin_terms).rev() {
         odd = (odd + constant(INVERSE_FACTORIALS[2 * term + 1])) * step;
         even = (even + constant(INVERSE_FACTORIALS[2 * term])) * step;
     }
     let (sin, cos) = (odd * r + r, even + F::ONE);
-    // From -2 to 2.
-    let quadrant = F::from_f64(turns - 4.0 * round(turns * 0.25));
-    let (sin, cos) = if quadrant.magnitude() == F::ONE { (cos, -sin) } else { (sin, cos) };
-    if (quadrant < F::ZERO) | (quadrant > F::ONE) { (-sin, -cos) } else { (sin, cos) }
+    let is_odd = quadrant.magnitude().equals(F::ONE);
+    let (sin, cos) = (F::choose(is_odd, cos, sin), F::choose(is_odd, -sin, cos));
+    let is_opposite = quadrant.below(F::ZERO) | F::ONE.below(quadrant);
+    (F::choose(is_opposite, -sin, sin), F::choose(is_opposite, -cos, cos))
 }
 
 /// The Chebyshev series in `2t - 1` of `ln(erfc(z) / t) + z^2`, where `t = 2 / (2 + z)`. The change
@@ -205,14 +194,14 @@ const ERFC_SERIES: [f64; 27] = [
 ];
 
 #[inline(always)]
-pub(crate) fn normal_cdf<F: Ieee>(x: F) -> F {
+pub(crate) fn normal_cdf<F: Real>(x: F) -> F {
     let (half, two) = (constant::<F>(0.5), constant::<F>(2.0));
     let t = two / (two + x.magnitude() * constant(FRAC_1_SQRT_2));
     let (y, mut last, mut before) = (two * t - F::ONE, F::ZERO, F::ZERO);
-    for &coefficient in ERFC_SERIES[1..F::ERFC_TERMS].iter().rev() {
+    for &coefficient in ERFC_SERIES[1..format::<F>().erfc_terms].iter().rev() {
         (last, before) = (two * y * last - before + constant(coefficient), last);
     }
     let series = y * last - before + constant(ERFC_SERIES[0]);
     let tail = half * t * exp(series - half * x * x);
-    if x > F::ZERO { F::ONE - tail } else { tail }
+    F::choose(F::ZERO.below(x), F::ONE - tail, tail)
 }

@@ -1,14 +1,12 @@
 //! Element types. A kernel loads a [`Scalar`], computes in its [`Number`], and stores it back, so
 //! a storage type such as bf16 needs one `impl` and no kernel of its own.
 
-use std::ops::{Add, Div, Mul, Neg, Sub};
-
 use bytemuck::{Pod, Zeroable};
 use fearless_simd::{self as fs, Simd};
 use half::{bf16, f16};
 
-use crate::math;
 use crate::simd::Vector;
+use crate::{Real, Term, math};
 
 /// A type that tensors store.
 pub trait Scalar: Pod + Send + Sync {
@@ -25,7 +23,7 @@ pub trait Scalar: Pod + Send + Sync {
     #[inline(always)]
     fn convert<T: Scalar>(other: T) -> Self {
         Self::narrow(if T::Wide::IS_FLOAT {
-            Number::from_f64(other.widen().to_f64())
+            Term::from_f64(other.widen().to_f64())
         } else {
             Number::from_i64(other.widen().to_i64())
         })
@@ -34,9 +32,7 @@ pub trait Scalar: Pod + Send + Sync {
 
 /// A type that kernels compute in: f32, f64, i32 or i64. Integers wrap.
 #[allow(missing_docs)]
-pub trait Number: Scalar<Wide = Self> + PartialOrd {
-    const ZERO: Self;
-    const ONE: Self;
+pub trait Number: Scalar<Wide = Self> + Term<Test = bool> + PartialOrd {
     const LOWEST: Self;
     const HIGHEST: Self;
     const IS_FLOAT: bool;
@@ -48,80 +44,53 @@ pub trait Number: Scalar<Wide = Self> + PartialOrd {
     #[doc(hidden)]
     type Bytes64<S: Simd>: Vector<S, Lane = Self>;
 
-    fn plus(self, other: Self) -> Self;
-    fn minus(self, other: Self) -> Self;
-    fn times(self, other: Self) -> Self;
     /// `self * factor + addend`, rounded once.
     fn fused(self, factor: Self, addend: Self) -> Self;
-    fn magnitude(self) -> Self;
-    fn from_f64(value: f64) -> Self;
     fn from_i64(value: i64) -> Self;
     fn to_f64(self) -> f64;
     fn to_i64(self) -> i64;
-
-    #[inline(always)]
-    #[allow(clippy::eq_op)]
-    fn is_nan(self) -> bool {
-        self != self
-    }
-
-    /// The larger, or NaN if either is.
-    #[inline(always)]
-    fn larger(self, other: Self) -> Self {
-        if (self > other) | self.is_nan() { self } else { other }
-    }
-
-    /// The smaller, or NaN if either is.
-    #[inline(always)]
-    fn smaller(self, other: Self) -> Self {
-        if (self < other) | self.is_nan() { self } else { other }
-    }
 }
 
-/// A floating-point [`Number`]. The `quick_` functions compile to SIMD inside a kernel, as `exp`
-/// and the like do, but give NaN for the arguments that need their exact twin.
-#[allow(missing_docs)]
-pub trait Real:
-    Number
-    + Add<Output = Self>
-    + Sub<Output = Self>
-    + Mul<Output = Self>
-    + Div<Output = Self>
-    + Neg<Output = Self>
-{
-    fn sqrt(self) -> Self;
-    fn exp(self) -> Self;
-    fn ln(self) -> Self;
-    fn tanh(self) -> Self;
-    fn exp_m1(self) -> Self;
-    fn ln_1p(self) -> Self;
-    /// The chance that a standard normal variable is below this.
-    fn normal_cdf(self) -> Self;
-    fn power(self, exponent: Self) -> Self;
-    fn quick_power(self, exponent: Self) -> Self;
-    fn sin_cos(self) -> (Self, Self);
-    fn quick_sin_cos(self) -> (Self, Self);
+#[inline(always)]
+fn whole_power<N: Number>(mut base: N, exponent: N) -> N {
+    let (mut power, mut exponent) = (N::ONE, exponent.to_i64() as u64);
+    while exponent > 0 {
+        power = if exponent % 2 == 1 { power.times(base) } else { power };
+        (base, exponent) = (base.times(base), exponent / 2);
+    }
+    power
 }
 
 macro_rules! number {
-    ($T:ident, $v16:ident, $v32:ident, $v64:ident, { $($own:item)* }) => {
+    ($T:ident, $v16:ident, $v32:ident, $v64:ident, { $($number:item)* }, { $($term:item)* }) => {
         impl Scalar for $T {
             type Wide = $T;
             #[inline(always)] fn widen(self) -> $T { self }
             #[inline(always)] fn narrow(wide: $T) -> $T { wide }
         }
 
-        impl Number for $T {
+        impl Term for $T {
+            type Test = bool;
             const ZERO: $T = 0 as $T;
             const ONE: $T = 1 as $T;
+            #[inline(always)] fn from_f64(value: f64) -> $T { value as $T }
+            #[inline(always)] fn whole_power(self, exponent: $T) -> $T { whole_power(self, exponent) }
+            #[inline(always)] fn below(self, other: $T) -> bool { self < other }
+            #[inline(always)] fn at_most(self, other: $T) -> bool { self <= other }
+            #[inline(always)] fn equals(self, other: $T) -> bool { self == other }
+            #[inline(always)] fn is_nan(self) -> bool { !self.equals(self) }
+            #[inline(always)] fn choose(test: bool, then: $T, otherwise: $T) -> $T { if test { then } else { otherwise } }
+            $($term)*
+        }
+
+        impl Number for $T {
             type Bytes16<S: Simd> = fs::$v16<S>;
             type Bytes32<S: Simd> = fs::$v32<S>;
             type Bytes64<S: Simd> = fs::$v64<S>;
-            #[inline(always)] fn from_f64(value: f64) -> $T { value as $T }
             #[inline(always)] fn from_i64(value: i64) -> $T { value as $T }
             #[inline(always)] fn to_f64(self) -> f64 { self as f64 }
             #[inline(always)] fn to_i64(self) -> i64 { self as i64 }
-            $($own)*
+            $($number)*
         }
     };
 }
@@ -132,25 +101,35 @@ macro_rules! float {
             const LOWEST: $T = $T::NEG_INFINITY;
             const HIGHEST: $T = $T::INFINITY;
             const IS_FLOAT: bool = true;
+            #[inline(always)] fn fused(self, factor: $T, addend: $T) -> $T { self.mul_add(factor, addend) }
+        }, {
             #[inline(always)] fn plus(self, other: $T) -> $T { self + other }
             #[inline(always)] fn minus(self, other: $T) -> $T { self - other }
             #[inline(always)] fn times(self, other: $T) -> $T { self * other }
-            #[inline(always)] fn fused(self, factor: $T, addend: $T) -> $T { self.mul_add(factor, addend) }
             #[inline(always)] fn magnitude(self) -> $T { self.abs() }
         });
 
         impl Real for $T {
+            const IS_DOUBLE: bool = size_of::<$T>() == 8;
             #[inline(always)] fn sqrt(self) -> $T { $T::sqrt(self) }
-            #[inline(always)] fn exp(self) -> $T { math::exp(self) }
-            #[inline(always)] fn ln(self) -> $T { math::ln(self) }
-            #[inline(always)] fn tanh(self) -> $T { math::tanh(self) }
-            #[inline(always)] fn exp_m1(self) -> $T { math::exp_m1(self) }
-            #[inline(always)] fn ln_1p(self) -> $T { math::ln_1p(self) }
-            #[inline(always)] fn normal_cdf(self) -> $T { math::normal_cdf(self) }
+            #[inline(always)] fn rounded(self) -> $T { (self + math::rounder::<$T>()) - math::rounder::<$T>() }
+            #[inline(always)] fn quarter_turns(self) -> ($T, $T) { math::quick_quarter_turns(self) }
             #[inline(always)] fn power(self, exponent: $T) -> $T { self.powf(exponent) }
             #[inline(always)] fn quick_power(self, exponent: $T) -> $T { math::quick_power(self, exponent) }
             #[inline(always)] fn sin_cos(self) -> ($T, $T) { $T::sin_cos(self) }
-            #[inline(always)] fn quick_sin_cos(self) -> ($T, $T) { math::quick_sin_cos(self) }
+
+            #[inline(always)]
+            fn two_to_the(whole: $T) -> $T {
+                let in_low_bits = (whole + math::rounder::<$T>()).to_bits();
+                $T::from_bits((in_low_bits << ($T::MANTISSA_DIGITS - 1)).wrapping_add(<$T>::ONE.to_bits()))
+            }
+
+            #[inline(always)]
+            fn split(self) -> ($T, $T) {
+                let fraction = self.to_bits() & ((1 << ($T::MANTISSA_DIGITS - 1)) - 1);
+                let biased = (self.to_bits() >> ($T::MANTISSA_DIGITS - 1)) as i32;
+                ($T::from_bits(fraction | <$T>::ONE.to_bits()), (biased - ($T::MAX_EXP - 1)) as $T)
+            }
         }
     };
 }
@@ -161,10 +140,11 @@ macro_rules! integer {
             const LOWEST: $T = $T::MIN;
             const HIGHEST: $T = $T::MAX;
             const IS_FLOAT: bool = false;
+            #[inline(always)] fn fused(self, factor: $T, addend: $T) -> $T { self.times(factor).plus(addend) }
+        }, {
             #[inline(always)] fn plus(self, other: $T) -> $T { self.wrapping_add(other) }
             #[inline(always)] fn minus(self, other: $T) -> $T { self.wrapping_sub(other) }
             #[inline(always)] fn times(self, other: $T) -> $T { self.wrapping_mul(other) }
-            #[inline(always)] fn fused(self, factor: $T, addend: $T) -> $T { self.times(factor).plus(addend) }
             #[inline(always)] fn magnitude(self) -> $T { self.wrapping_abs() }
         });
     };
@@ -245,6 +225,6 @@ impl Scalar for Flag {
 
     #[inline(always)]
     fn convert<T: Scalar>(other: T) -> Self {
-        Self((other.widen() != Number::ZERO).into())
+        Self((other.widen() != Term::ZERO).into())
     }
 }

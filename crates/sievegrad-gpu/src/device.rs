@@ -1,11 +1,11 @@
 //! Finding and opening devices.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::driver::{self, Driver, Launch};
-use crate::error::require;
-use crate::kernel::Kernel;
-use crate::{Buffer, Precision, Result};
+use crate::driver::{self, Driver, Found};
+use crate::memory::Pool;
+use crate::{Kind, Result};
 
 /// The driver interface through which a device is reached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -13,19 +13,24 @@ pub enum Api {
     /// NVIDIA's driver, with NVRTC as the compiler.
     #[cfg(feature = "cuda")]
     Cuda,
-    /// Any Vulkan adapter with subgroup operations.
+    /// Apple's, on macOS.
+    #[cfg(feature = "metal")]
+    Metal,
+    /// Vulkan 1.2, on all but macOS.
     #[cfg(feature = "vulkan")]
     Vulkan,
 }
 
 impl Api {
-    /// The names of the devices present, by index. Empty where there is no driver.
-    pub fn device_names(self) -> Vec<String> {
+    /// The name and the bytes of memory of each device, by index. Empty where there is no driver.
+    pub fn devices(self) -> Vec<Found> {
         match self {
             #[cfg(feature = "cuda")]
-            Api::Cuda => driver::cuda::device_names(),
+            Api::Cuda => driver::cuda::devices(),
+            #[cfg(feature = "metal")]
+            Api::Metal => driver::metal::devices(),
             #[cfg(feature = "vulkan")]
-            Api::Vulkan => driver::vulkan::device_names(),
+            Api::Vulkan => driver::vulkan::devices(),
         }
     }
 }
@@ -33,23 +38,28 @@ impl Api {
 /// An open device. It stays open for the life of the process, and runs its work in order.
 pub struct Gpu {
     pub(crate) driver: Box<dyn Driver>,
+    pub(crate) pool: Mutex<Pool>,
+    pub(crate) uses_tensor_cores: AtomicBool,
 }
 
 impl Gpu {
     /// Opens device `index` of `api`, or returns the one already open.
     pub fn open(api: Api, index: usize) -> Result<&'static Gpu> {
         static OPEN: Mutex<Vec<(Api, usize, &Gpu)>> = Mutex::new(Vec::new());
-        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open = lock(&OPEN);
         if let Some(&(.., gpu)) = open.iter().find(|seen| (seen.0, seen.1) == (api, index)) {
             return Ok(gpu);
         }
-        let driver: Box<dyn Driver> = match api {
+        let driver = match api {
             #[cfg(feature = "cuda")]
-            Api::Cuda => Box::new(driver::cuda::Cuda::open(index)?),
+            Api::Cuda => driver::cuda::open(index)?,
+            #[cfg(feature = "metal")]
+            Api::Metal => driver::metal::open(index)?,
             #[cfg(feature = "vulkan")]
-            Api::Vulkan => Box::new(driver::vulkan::Vulkan::open(index)?),
+            Api::Vulkan => driver::vulkan::open(index)?,
         };
-        let gpu = Box::leak(Box::new(Gpu { driver }));
+        let pool = Mutex::new(Pool::new(driver.limits().memory));
+        let gpu = Box::leak(Box::new(Gpu { driver, pool, uses_tensor_cores: false.into() }));
         open.push((api, index, gpu));
         Ok(gpu)
     }
@@ -59,40 +69,12 @@ impl Gpu {
         self.driver.synchronize()
     }
 
-    /// Whether the device has f64 arithmetic.
-    pub fn has_f64(&self) -> bool {
-        self.driver.has_f64()
+    /// Whether the device can hold and compute with `kind`. Some have no f64.
+    pub fn supports(&self, kind: Kind) -> bool {
+        kind != Kind::F64 || self.driver.limits().has_f64
     }
+}
 
-    /// Queues at least `cubes` cubes of `kernel`, which must ignore any surplus.
-    ///
-    /// # Safety
-    /// Nothing is bounds-checked: the arguments must match the kernel's parameters, and keep all of
-    /// its accesses within `buffers`.
-    pub(crate) unsafe fn launch<const BUFFERS: usize>(
-        &self,
-        kernel: Kernel,
-        cubes: usize,
-        buffers: [&Buffer; BUFFERS],
-        sizes: &[usize],
-    ) -> Result<()> {
-        // An unsupported type would launch, and compute garbage.
-        require(
-            kernel.variant.precision != Precision::F64 || self.has_f64(),
-            "this device has no f64",
-        )?;
-        if cubes == 0 {
-            return Ok(());
-        }
-        // CubeCL's parameter block: the sizes, then two lengths per array, which no kernel reads.
-        let mut parameters = vec![0u64; sizes.len().div_ceil(2) + BUFFERS];
-        let slots: &mut [u32] = bytemuck::cast_slice_mut(&mut parameters);
-        slots.iter_mut().zip(sizes).for_each(|(slot, &size)| *slot = size as u32);
-        // Vulkan limits each axis of a grid.
-        let height = cubes.div_ceil(u16::MAX.into());
-        let grid = [cubes.div_ceil(height) as u32, height as u32];
-        let buffers = &buffers.map(Buffer::allocation);
-        // SAFETY: the caller's promise.
-        unsafe { self.driver.launch(Launch { kernel, grid, buffers, parameters }) }
-    }
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -57,8 +57,27 @@ pub fn random(
     density: f64,
     dtype: DType,
     seed: Integer<u64>,
+    device: Named<sg::Device>,
 ) -> PyResult<Any> {
-    computed(py, || sg::random(&shape.0, density, dtype.0, &mut sg::Rng::new(seed.0)))
+    computed(py, || sg::random_on(device.0, &shape.0, density, dtype.0, &mut sg::Rng::new(seed.0)))
+}
+
+#[pyfunction]
+pub fn eye(
+    py: Python,
+    shape: Shape,
+    offset: Integer<isize>,
+    dtype: DType,
+    device: Named<sg::Device>,
+) -> PyResult<Any> {
+    let shape = matrix_shape(shape)?;
+    computed(py, || sg::eye_on(device.0, shape, offset.0, dtype.0))
+}
+
+#[pyfunction]
+pub fn coo_of(py: Python, rows: Dense, cols: Dense, values: Dense, shape: Shape) -> PyResult<Any> {
+    let shape = matrix_shape(shape)?;
+    computed(py, || sg::coo_of(&rows.0, &cols.0, &values.0, shape))
 }
 
 #[pyfunction]

@@ -12,7 +12,7 @@ pub fn raise(error: Error) -> PyErr {
         Error::Callback(cause) => {
             cause.downcast().map_or_else(|_| PyValueError::new_err(message), |raised| *raised)
         }
-        Error::DType(_) => PyTypeError::new_err(message),
+        Error::DType(_) | Error::Unsupported { .. } => PyTypeError::new_err(message),
         Error::Index(_) => OutOfRangeError::new_err(message),
         Error::OutOfMemory(_) => PyMemoryError::new_err(message),
         Error::Io { cause, .. } if cause.raw_os_error().is_some() => {

@@ -3,11 +3,13 @@
 mod autograd;
 mod construct;
 mod convert;
+mod device;
 mod error;
 mod functions;
 mod nn;
 mod optim;
 mod pattern;
+mod queue;
 mod tensor;
 
 use pyo3::prelude::*;
@@ -29,8 +31,12 @@ mod _core {
         is_grad_enabled, jacobian, jvp, set_grad_enabled, vjp,
     };
     #[pymodule_export]
-    use crate::construct::{Builder, Rng, diags, from_dense, from_parts, random};
+    use crate::construct::{Builder, Rng, coo_of, diags, eye, from_dense, from_parts, random};
     use crate::convert::{Any, Integer, named_tensors, to_dict};
+    #[pymodule_export]
+    use crate::device::{
+        DeviceInfo, device_memory, devices, set_memory_limit, synchronize, use_tensor_cores,
+    };
     use crate::error::released;
     #[pymodule_export]
     use crate::functions::{
@@ -46,6 +52,8 @@ mod _core {
     use crate::optim::{Adam, AdamW, Optimizer, Sgd};
     #[pymodule_export]
     use crate::pattern::Pattern;
+    #[pymodule_export]
+    use crate::queue::ProductQueue;
     #[pymodule_export]
     use crate::tensor::{Base, SparseTensor, Tensor, from_bytes};
 
@@ -104,19 +112,6 @@ mod _core {
     #[pyfunction]
     fn get_num_threads() -> usize {
         sg::num_threads()
-    }
-
-    /// A description of each device that this build can use here, by name.
-    #[pyfunction]
-    fn devices(py: Python<'_>) -> PyResult<Bound<'_, pyo3::types::PyDict>> {
-        let named = sg::devices().into_iter().map(|(device, about)| (device.to_string(), about));
-        pyo3::types::IntoPyDict::into_py_dict(named, py)
-    }
-
-    /// Waits for the work queued on a device.
-    #[pyfunction]
-    fn synchronize(py: Python, device: &str) -> PyResult<()> {
-        released(py, || device.parse::<sg::Device>()?.synchronize())
     }
 
     /// Returns the memory that is kept for reuse to the system.

@@ -62,7 +62,10 @@ impl AnyTensor {
 
     /// The same elements on `device`.
     pub fn to(&self, device: Device) -> Result<Self> {
-        self.map_values(|values| values.to(device))
+        match self {
+            Self::Dense(dense) => dense.to(device).map(Self::Dense),
+            Self::Sparse(sparse) => sparse.to(device).map(Self::Sparse),
+        }
     }
 
     /// `function` of the stored values, in the same format.

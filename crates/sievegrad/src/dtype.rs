@@ -104,6 +104,11 @@ impl DType {
         }
     }
 
+    /// The largest type of its kind.
+    pub(crate) fn widest(self) -> DType {
+        if self.is_float() { DType::F64 } else { DType::I64 }
+    }
+
     /// Promotion with a 0-d tensor or a number, which only counts if it is of a higher kind.
     pub(crate) fn promote_weakly(self, weak: DType) -> DType {
         let kind = |dtype: DType| (dtype.is_float(), dtype.is_integer());

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use sievegrad_cpu::{OutOfMemory, StructureError};
 
-use crate::Device;
+use crate::{DType, Device};
 
 /// A failure, with a message that names the operation and the cause.
 #[derive(Debug, thiserror::Error)]
@@ -25,11 +25,13 @@ pub enum Error {
     /// A device that is missing or has failed, or operands on different devices.
     #[error("{0}")]
     Device(String),
-    /// An operation that a device cannot do. Nothing moves to the CPU silently.
-    #[error("{operation} is not supported on {device}; move the tensor with to(\"cpu\")")]
+    /// A dtype that a device lacks. Nothing moves to the CPU silently.
+    #[error(
+        "{dtype} is not supported on {device}; convert to float32 first, or use the cpu device"
+    )]
     Unsupported {
         /// What was asked.
-        operation: String,
+        dtype: DType,
         /// Where.
         device: Device,
     },

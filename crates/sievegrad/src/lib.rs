@@ -23,6 +23,7 @@
 mod any_tensor;
 mod autograd;
 mod backend;
+mod budget;
 pub mod conformance;
 mod device;
 mod dtype;
@@ -35,28 +36,27 @@ pub mod optim;
 mod random;
 mod sparse;
 mod tensor;
+pub mod vendor;
 
 pub use any_tensor::{AnyTensor, NamedTensors};
 pub use autograd::{
     CustomOp, Differentiable, GradCheck, activation, checkpoint, custom_op, grad, gradcheck,
     hessian, hvp, is_grad_enabled, jacobian, jvp, no_grad, set_grad_enabled, vjp,
 };
-pub use device::{Device, devices};
+pub use device::{Device, DeviceInfo, DeviceMemory, devices, release_recycled_memory};
 pub use dtype::{DType, Element};
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use io::{load, save};
 pub use ops::{
-    Aggregate, AnyOperand, Attention, Axes, Degrees, Factor, Norm, Operand, ProductChunks, Select,
-    add_n, attention, batched_matmul, block_diag, concat, concat_sparse, cross_entropy, kron,
-    masked_matmul, sddmm, stack,
+    Aggregate, AnyOperand, Attention, Axes, Degrees, Factor, Norm, Operand, ProductChunks,
+    ProductQueue, Select, add_n, attention, batched_matmul, block_diag, concat, concat_sparse,
+    cross_entropy, kron, masked_matmul, sddmm, stack,
 };
 pub use random::Rng;
-pub use sievegrad_cpu::{
-    Executor, num_threads, release_recycled_memory, set_executor, set_num_threads,
-};
+pub use sievegrad_cpu::{Executor, num_threads, set_executor, set_num_threads};
 pub use sparse::{
-    Builder, Format, Index, Pattern, SparseTensor, bsr, cache_nbytes, coo, coo_nd, csc, csr, diags,
-    eye, from_dense, nm, random, set_cache_limit,
+    Builder, Format, Index, Pattern, SparseTensor, bsr, cache_nbytes, coo, coo_nd, coo_of, csc,
+    csr, diags, eye, eye_on, from_dense, nm, random, random_on, set_cache_limit,
 };
 pub use tensor::Tensor;

@@ -2,7 +2,7 @@
 //! on any number of threads.
 
 use crate::context::lines;
-use crate::{Context, Number, Scalar};
+use crate::{Context, Scalar, Term};
 
 /// Whether dropout with this `seed` and `rate` keeps element `index`.
 pub fn dropout_keeps(seed: u64, rate: f64, index: usize) -> bool {
@@ -24,7 +24,7 @@ pub fn dropout<T: Scalar>(cx: &Context, input: &[T], seed: u64, rate: f64, out: 
                         let kept =
                             draw(keys, (start as u32).wrapping_add(offset as u32)) >= threshold;
                         *out =
-                            T::narrow(value.widen().times(if kept { scale } else { Number::ZERO }));
+                            T::narrow(value.widen().times(if kept { scale } else { Term::ZERO }));
                     }
                 },
             );

@@ -9,7 +9,7 @@ use fearless_simd::Simd;
 use crate::context::{assert_shape, lines};
 use crate::simd::marks::{GROUP, Marks};
 use crate::simd::with_simd;
-use crate::{Context, Isa, List, Number, OutOfMemory, Scalar};
+use crate::{Context, Isa, List, OutOfMemory, Scalar, Term};
 
 /// Sums are cleared and added to this many bytes at a time, while they are in cache.
 const CACHED_BYTES: usize = 16 << 10;
@@ -62,6 +62,11 @@ impl Rows<'_> {
             Rows::Wide(rows) => rows[index],
             Rows::Run(rows) => rows.start + index,
         }
+    }
+
+    /// All of them, in order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = usize> {
+        (0..self.count()).map(|index| self.get(index))
     }
 }
 
@@ -227,7 +232,7 @@ fn accumulate<T: Scalar>(
             // How much of each marked part has been added, once that is known.
             let mut taken = [None; FEW_PARTS];
             for (first, out) in owned.step_by(step).zip(out.chunks_mut(step * width)) {
-                out.fill(Number::ZERO);
+                out.fill(Term::ZERO);
                 for (number, part) in parts.iter().enumerate() {
                     let len = part.rows.count() * width;
                     let source = &part.source[slab * len..][..len];

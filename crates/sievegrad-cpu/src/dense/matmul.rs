@@ -12,7 +12,7 @@ use fearless_simd::Simd;
 use super::{reduce, transpose};
 use crate::context::{Destination, assert_shape, lines, share};
 use crate::simd::{StripKernel, Strips, Vector, run_in_strips};
-use crate::{Buffer, Context, Number, OutOfMemory, Pool, Scalar};
+use crate::{Buffer, Context, Number, OutOfMemory, Pool, Scalar, Term};
 
 /// Results up to this wide are faster without faer.
 const SKINNY_COLUMNS: usize = 32;
@@ -120,7 +120,7 @@ pub fn matmul<T: Scalar>(
             }
         });
         let shape = [1, parts, out.len()];
-        return reduce(cx, partials.as_slice(), shape, Number::ZERO, Number::plus, out);
+        return reduce(cx, partials.as_slice(), shape, Term::ZERO, Term::plus, out);
     }
 
     // Each of faer's calls packs the whole of the operand that is not split, so make few.

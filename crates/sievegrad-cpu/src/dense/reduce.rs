@@ -4,7 +4,7 @@
 //! chunks' results likewise, which keeps the rounding error of a sum close to a pairwise one's.
 
 use crate::context::{assert_shape, lines};
-use crate::{Context, Number, OutOfMemory, Scalar, zeroed_vec};
+use crate::{Context, Number, OutOfMemory, Scalar, Term, zeroed_vec};
 
 /// Narrow rows are laid side by side up to this many elements, to fill the vectors.
 const FOLDED_WIDTH: usize = 64;

@@ -5,7 +5,7 @@ use fearless_simd::Simd;
 use super::{Strided, copy_strided};
 use crate::context::{assert_shape, lines};
 use crate::simd::{Vector, with_simd};
-use crate::{Context, Number, Scalar};
+use crate::{Context, Number, Scalar, Term};
 
 /// A cache line's worth of lanes, in one to four registers.
 type Line<T, S> = <<T as Scalar>::Wide as Number>::Bytes64<S>;
@@ -40,7 +40,7 @@ fn tiles<S: Simd, V: Vector<S, Lane = T::Wide>, T: Scalar>(
     for (band, out) in out.chunks_exact_mut(side * rows).enumerate() {
         for row in (0..rows).step_by(side).map(|row| row.min(rows - side)) {
             let source = &input[row * cols + band * side..][..(side - 1) * cols + side];
-            let mut tile = [V::splat(simd, Number::ZERO); 16];
+            let mut tile = [V::splat(simd, Term::ZERO); 16];
             for (line, vector) in tile[..side].iter_mut().enumerate() {
                 // SAFETY: `source` reaches to the end of its last line.
                 *vector = unsafe { V::load(simd, source.as_ptr().add(line * cols)) };

@@ -10,7 +10,7 @@ use fearless_simd::Simd;
 
 use super::vector::{Single, register_bytes};
 use super::{Isa, Vector, prefetch, with_simd};
-use crate::{Number, Scalar};
+use crate::{Number, Scalar, Term};
 
 pub(super) const MOST_VECTORS: usize = 8;
 
@@ -58,7 +58,7 @@ impl<S: Simd, V: Vector<S>, const VECTORS: usize> Strips<S, V, VECTORS> {
 
     #[inline(always)]
     pub fn zeros(self) -> [V; VECTORS] {
-        [V::splat(self.simd, Number::ZERO); VECTORS]
+        [V::splat(self.simd, Term::ZERO); VECTORS]
     }
 
     /// # Safety

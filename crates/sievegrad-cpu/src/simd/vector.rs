@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{self as fs};
 
 use super::hardware;
-use crate::{Number, Scalar};
+use crate::{Number, Scalar, Term};
 
 /// Lanes of one [`Number`], held in a register.
 pub trait Vector<S: Simd>: Copy {

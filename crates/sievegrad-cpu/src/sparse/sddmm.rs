@@ -10,7 +10,7 @@ use super::tiles::{BLOCK, entries_by_tile, entries_within};
 use super::{PREFETCH_ENTRIES, PREFETCHED_BYTES, Structure};
 use crate::context::{Destination, assert_shape, lines, share};
 use crate::simd::{StripKernel, Strips, Vector, run_in_strips};
-use crate::{Context, Number, OutOfMemory, Scalar};
+use crate::{Context, Number, OutOfMemory, Scalar, Term};
 
 const MOST_LANES: usize = 16;
 
@@ -156,7 +156,7 @@ impl<'a, T: Scalar, S: Simd, V: Vector<S, Lane = T::Wide>, const VECTORS: usize>
     #[inline(always)]
     unsafe fn batch(&self, rows: &[u32], columns: &[u32], later: Option<&[u32]>) -> V {
         let width = self.strips.width;
-        let zero = V::splat(self.strips.simd, Number::ZERO);
+        let zero = V::splat(self.strips.simd, Term::ZERO);
         let mut sums = [zero; MOST_LANES];
         // SAFETY: the caller's promise; every vector lies within its row.
         unsafe {
@@ -202,7 +202,7 @@ impl<'a, T: Scalar, S: Simd, V: Vector<S, Lane = T::Wide>, const VECTORS: usize>
     /// Lane-wise partial sums for rows of one strip.
     #[inline(always)]
     fn dot(&self, left: [V; VECTORS], right: [V; VECTORS]) -> V {
-        let mut sum = V::splat(self.strips.simd, Number::ZERO);
+        let mut sum = V::splat(self.strips.simd, Term::ZERO);
         for vector in 0..VECTORS {
             let next = left[vector].mul_add(right[vector], sum);
             let may_overlap = vector + 1 == VECTORS && VECTORS > 1 && V::LANES > 1;
@@ -218,7 +218,7 @@ impl<'a, T: Scalar, S: Simd, V: Vector<S, Lane = T::Wide>, const VECTORS: usize>
     #[inline(always)]
     unsafe fn wide_dots(&self, left: [*const T; 4], right: [*const T; 4]) -> [V; 4] {
         let (simd, last) = (self.strips.simd, self.strips.width - V::LANES);
-        let mut sums = [V::splat(simd, Number::ZERO); 4];
+        let mut sums = [V::splat(simd, Term::ZERO); 4];
         // SAFETY: no vector starts after `last`.
         unsafe {
             for at in (0..last).step_by(V::LANES) {

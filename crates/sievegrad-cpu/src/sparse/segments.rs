@@ -7,7 +7,7 @@ use super::panels::in_panels;
 use super::schedule::{split_rows, total_work};
 use super::structure::{Structure, entries_of};
 use crate::context::{assert_shape, lines};
-use crate::{Context, Number, OutOfMemory, Real};
+use crate::{Context, Number, OutOfMemory, Real, Term};
 
 /// Elements that softmax takes through its passes while they are in cache.
 const CACHED: usize = 4096;
@@ -114,7 +114,7 @@ type FinishRun<'a, N> = dyn Fn(&[u32], Range<usize>, &mut [N]) + Sync + 'a;
 
 /// Calls `finish(offsets, place, out)` on runs of rows that fit the cache, where `out` is their
 /// part of the result, and `place` is where that lies.
-fn in_cached_runs<N: Real>(
+fn in_cached_runs<N: Number + Real>(
     cx: &Context,
     structure: &Structure,
     (out, width): (&mut [N], usize),
@@ -158,7 +158,7 @@ fn rows_within(ends: &[u32], width: usize) -> impl Iterator<Item = Range<usize>>
 }
 
 /// The softmax of each row's entries. A row that is all minus infinity gives zeros.
-pub fn segment_softmax<N: Real>(
+pub fn segment_softmax<N: Number + Real>(
     cx: &Context,
     structure: &Structure,
     values: &[N],
@@ -199,7 +199,7 @@ pub fn segment_softmax<N: Real>(
 }
 
 /// `y * (g - sum of g * y over the row)`: the gradient behind a softmax `y` whose own is `g`.
-pub fn segment_softmax_gradient<N: Real>(
+pub fn segment_softmax_gradient<N: Number + Real>(
     cx: &Context,
     structure: &Structure,
     [y, g]: [&[N]; 2],

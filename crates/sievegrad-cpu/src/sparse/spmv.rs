@@ -14,7 +14,7 @@ use super::{Structure, spmm};
 use crate::context::{Destination, assert_shape, share};
 use crate::dense::Position;
 use crate::simd::{Vector, with_simd};
-use crate::{Buffer, Context, Number, OutOfMemory, Scalar};
+use crate::{Buffer, Context, Number, OutOfMemory, Scalar, Term};
 
 const LANES: usize = 8;
 const WINDOW: usize = 32_768;
@@ -190,7 +190,7 @@ impl<T: Scalar, P: Position> Product<'_, T, P> {
             let columns = &self.columns[slice.first_step..][..longest];
             let values = &self.values[slice.first_step..][..longest];
             let vector = self.vector[slice.first_column..].as_ptr();
-            let mut sums = V::splat(simd, Number::ZERO);
+            let mut sums = V::splat(simd, Term::ZERO);
             // SAFETY: a step is a vector long, and its columns are the structure's own. Each row is
             // in one slice, and each slice in one task.
             unsafe {
@@ -203,8 +203,8 @@ impl<T: Scalar, P: Position> Product<'_, T, P> {
                         simd,
                         #[inline(always)]
                         |lane| match slice.lengths[lane] > step as u32 {
-                            true => Number::ONE,
-                            false => Number::ZERO,
+                            true => Term::ONE,
+                            false => Term::ZERO,
                         },
                     );
                     sums = add_step(simd, &columns[step], &values[step], vector, sums)

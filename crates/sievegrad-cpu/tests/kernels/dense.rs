@@ -1,6 +1,6 @@
 use sievegrad_cpu::{
-    Input, Matrix, Output, Rows, Scattered, Strided, arg_best, concat, dropout, dropout_keeps,
-    gather, map, matmul, reduce, scatter_add, transpose,
+    Input, Matrix, Output, Rows, Scattered, Strided, Term, arg_best, concat, dropout,
+    dropout_keeps, gather, map, matmul, reduce, scatter_add, transpose,
 };
 
 use super::*;
@@ -64,7 +64,7 @@ fn reductions_are_exact_on_long_short_wide_and_narrow_axes() {
         let input = stored::<bf16>(&input);
         in_every_context(|cx| {
             let mut out = poisoned(outer * inner);
-            reduce(cx, &input, shape, 0.0, Number::plus, &mut out).unwrap();
+            reduce(cx, &input, shape, 0.0, Term::plus, &mut out).unwrap();
             assert_exact(&out, &sums, shape);
             let mut out = poisoned(outer * inner);
             arg_best(cx, &input, shape, |a, b| a > b, &mut out);
@@ -76,15 +76,8 @@ fn reductions_are_exact_on_long_short_wide_and_narrow_axes() {
 #[test]
 fn a_long_f32_sum_keeps_its_precision() {
     let mut sum = [0.0];
-    reduce(
-        &Context::default(),
-        &vec![0.1f32; 1 << 24],
-        [1, 1 << 24, 1],
-        0.0,
-        Number::plus,
-        &mut sum,
-    )
-    .unwrap();
+    reduce(&Context::default(), &vec![0.1f32; 1 << 24], [1, 1 << 24, 1], 0.0, Term::plus, &mut sum)
+        .unwrap();
     assert!((f64::from(sum[0]) / (0.1 * f64::from(1 << 24)) - 1.0).abs() < 1e-5);
 }
 

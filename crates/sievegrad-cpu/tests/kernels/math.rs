@@ -1,4 +1,4 @@
-use sievegrad_cpu::Real;
+use sievegrad_cpu::{Number, Real};
 
 use super::*;
 
@@ -10,7 +10,7 @@ fn arguments() -> impl Iterator<Item = f64> {
     scales.chain(steps).chain(near_one).chain([f64::INFINITY, f64::NAN]).flat_map(|x| [x, -x])
 }
 
-fn check<F: Real>(ours: fn(F) -> F, libm: fn(f64) -> f64, epsilon: f64, smallest: f64) {
+fn check<F: Number + Real>(ours: fn(F) -> F, libm: fn(f64) -> f64, epsilon: f64, smallest: f64) {
     for x in arguments().map(F::from_f64) {
         let (got, want) = (ours(x).to_f64(), F::from_f64(libm(x.to_f64())).to_f64());
         let close = want.is_finite() && (got - want).abs() <= 3.0 * epsilon * want.abs() + smallest;
@@ -24,7 +24,7 @@ fn check<F: Real>(ours: fn(F) -> F, libm: fn(f64) -> f64, epsilon: f64, smallest
 
 #[test]
 fn exponentials_and_logarithms_match_the_system_library_everywhere() {
-    fn all<F: Real>(epsilon: f64, smallest: f64) {
+    fn all<F: Number + Real>(epsilon: f64, smallest: f64) {
         check(F::exp, f64::exp, epsilon, smallest);
         check(F::ln, f64::ln, epsilon, smallest);
         check(F::exp_m1, f64::exp_m1, epsilon, smallest);
@@ -37,7 +37,7 @@ fn exponentials_and_logarithms_match_the_system_library_everywhere() {
 
 #[test]
 fn quick_formulas_match_the_system_library_or_give_nan() {
-    fn all<F: Real>(epsilon: f64) {
+    fn all<F: Number + Real>(epsilon: f64) {
         let mut answered = 0;
         for x in arguments().map(F::from_f64) {
             let ((sin, cos), exact) = (x.quick_sin_cos(), x.to_f64());

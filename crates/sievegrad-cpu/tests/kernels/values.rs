@@ -1,8 +1,11 @@
 //! Kernels that have a twin in SpMM or SDDMM, or in a plain loop over a row.
 
-use sievegrad_cpu::{Blocks, Groups, Structure, block_spmm, group_spmm, head_sddmm, head_spmm};
 use sievegrad_cpu::{
-    sddmm, segment_reduce, segment_softmax, segment_softmax_gradient, spmm, spmm_extreme, spmv,
+    Blocks, Groups, Structure, Term, block_spmm, group_spmm, head_sddmm, head_spmm,
+};
+use sievegrad_cpu::{
+    Term, sddmm, segment_reduce, segment_softmax, segment_softmax_gradient, spmm, spmm_extreme,
+    spmv,
 };
 
 use super::sparse::{power_law, ragged, structure};

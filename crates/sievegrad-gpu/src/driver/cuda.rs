@@ -1,30 +1,26 @@
 //! CUDA, through the driver API.
-//!
-//! CubeCL's own CUDA runtime queues launches to another thread, which takes longer than most
-//! sparse products do. It also hides its stream, and pools memory so that sanitizers see no edges.
 
-use std::collections::{HashMap, VecDeque};
+use std::any::Any;
+use std::collections::HashMap;
 use std::ffi::{CString, c_void};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::{self, CUdeviceptr, CUresult};
 use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
 
-use super::{Allocation, Driver, Launch, no_such_device, nvrtc, own};
+use super::{Allocation, Driver, Found, Launch, Limits, no_such_device, nvrtc, own};
 use crate::buffer::PADDING;
-use crate::kernel::{CUBE, Kernel, Variant};
-use crate::{Error, Result};
-
-const MOST_SPARE_BLOCKS: usize = 32;
+use crate::device::lock;
+use crate::kernel::CUBE;
+use crate::{Error, Gpu, Result, source};
 
 pub(crate) struct Cuda {
     context: Arc<CudaContext>,
     stream: Arc<CudaStream>,
-    architecture: String,
-    functions: Mutex<HashMap<Variant, Function>>,
-    /// Freed `(address, bytes)`, oldest first. On one stream they can be reused at once.
-    spare: Mutex<VecDeque<(CUdeviceptr, usize)>>,
-    most_spare_bytes: usize,
+    /// The compute capability, as in `sm_90`.
+    pub capability: i32,
+    memory: u64,
+    functions: Mutex<HashMap<Vec<u8>, Function>>,
 }
 
 #[derive(Clone, Copy)]
@@ -48,171 +44,161 @@ impl From<DriverError> for Error {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// cudarc panics if it is called without one.
 fn has_driver() -> bool {
     // SAFETY: this only loads the vendor's library.
     unsafe { sys::is_culib_present() }
 }
 
-pub(crate) fn device_names() -> Vec<String> {
+pub(crate) fn devices() -> Vec<Found> {
     let count = if has_driver() { CudaContext::device_count().unwrap_or(0) } else { 0 };
-    (0..count)
-        .map_while(|index| result::device::get(index).and_then(result::device::get_name).ok())
-        .collect()
+    let describe = |device| {
+        // SAFETY: the driver has just given this device.
+        Ok((result::device::get_name(device)?, unsafe { result::device::total_mem(device) }?
+            as u64))
+    };
+    (0..count).map_while(|index| result::device::get(index).and_then(describe).ok()).collect()
+}
+
+pub(crate) fn open(index: usize) -> Result<Box<dyn Driver>> {
+    if !has_driver() {
+        return Err(Error::Unavailable(
+            "no NVIDIA driver was found; install one, or use the cpu device".into(),
+        ));
+    }
+    let found = devices().len();
+    if index >= found {
+        return Err(no_such_device("CUDA", index, found));
+    }
+    nvrtc::require_compiler()?;
+    let context = CudaContext::new(index)?;
+    let (major, minor) = context.compute_capability()?;
+    Ok(Box::new(Cuda {
+        stream: context.new_stream()?,
+        capability: 10 * major + minor,
+        memory: context.total_mem()? as u64,
+        functions: Mutex::default(),
+        context,
+    }))
+}
+
+/// Where a CUDA device's allocation is.
+pub(crate) fn address(allocation: &Allocation) -> CUdeviceptr {
+    own::<Block>(allocation).address
+}
+
+impl Gpu {
+    pub(crate) fn cuda(&self) -> Option<&Cuda> {
+        (&*self.driver as &dyn Any).downcast_ref()
+    }
 }
 
 impl Cuda {
-    pub fn open(index: usize) -> Result<Self> {
-        if !has_driver() {
-            return Err(Error::Unavailable(
-                "no NVIDIA driver was found; install one, or use the cpu device".into(),
-            ));
-        }
-        let found = CudaContext::device_count()? as usize;
-        if index >= found {
-            return Err(no_such_device("CUDA", index, found));
-        }
-        nvrtc::require_compiler()?;
-        let context = CudaContext::new(index)?;
-        let (major, minor) = context.compute_capability()?;
-        Ok(Self {
-            stream: context.new_stream()?,
-            architecture: format!("sm_{major}{minor}"),
-            functions: Mutex::default(),
-            spare: Mutex::default(),
-            most_spare_bytes: context.total_mem()? / 16,
-            context,
-        })
-    }
-
     /// The stream, with its context made current on this thread.
-    fn enter(&self) -> Result<sys::CUstream> {
+    pub fn enter(&self) -> Result<sys::CUstream> {
         self.context.bind_to_thread()?;
         Ok(self.stream.cu_stream())
     }
 
-    fn function(&self, kernel: Kernel) -> Result<Function> {
-        let mut functions = lock(&self.functions);
-        if let Some(&function) = functions.get(&kernel.variant) {
-            return Ok(function);
-        }
-        let nvrtc::Compiled { cubin, shared_bytes } = nvrtc::compile(kernel, &self.architecture)?;
-        let name = CString::new(kernel.variant.name).expect("an identifier holds no NUL");
+    /// Queues the function `name` of what `source` gives, which also says how much shared memory
+    /// it needs. That is compiled once for each `key`. The parameters are one last argument.
+    ///
+    /// # Safety
+    /// As for [`Driver::launch`].
+    pub unsafe fn run(
+        &self,
+        (name, key): (&str, &[u8]),
+        source: impl FnOnce() -> Result<(String, usize)>,
+        [width, height]: [u32; 2],
+        buffers: &[(&Allocation, bool)],
+        parameters: &[u32],
+    ) -> Result<()> {
+        let stream = self.enter()?;
+        let known = lock(&self.functions).get(key).copied();
+        let Function { handle, shared_bytes } = match known {
+            Some(function) => function,
+            None => {
+                let function = self.load(name, source()?)?;
+                *lock(&self.functions).entry(key.into()).or_insert(function)
+            }
+        };
+        let addresses = buffers.iter().map(|buffer| &raw const own::<Block>(buffer.0).address);
+        let mut arguments: Vec<*mut c_void> = addresses
+            .chain([parameters.as_ptr().cast()])
+            .map(|argument| argument.cast_mut().cast())
+            .collect();
+        let (grid, cube) = ((width, height, 1), (CUBE as u32, 1, 1));
+        // SAFETY: the caller's promise. The driver copies the arguments before it returns.
+        Ok(unsafe {
+            result::launch_kernel(handle, grid, cube, shared_bytes, stream, &mut arguments)
+        }?)
+    }
+
+    fn load(&self, name: &str, (source, shared_bytes): (String, usize)) -> Result<Function> {
+        let cubin = nvrtc::compile(&source, &format!("sm_{}", self.capability))
+            .map_err(|cause| source::cannot_compile(name, cause))?;
+        let name = CString::new(name).expect("an identifier holds no NUL");
         // SAFETY: the image is NVRTC's output for this device.
         let handle = unsafe {
             result::module::get_function(result::module::load_data(cubin.as_ptr().cast())?, name)?
         };
-        Ok(*functions.entry(kernel.variant).or_insert(Function { handle, shared_bytes }))
-    }
-
-    fn block(&'static self, bytes: usize) -> Result<Block> {
-        let mut spare = lock(&self.spare);
-        if let Some(at) = spare.iter().rposition(|block| block.1 == bytes)
-            && let Some((address, _)) = spare.remove(at)
-        {
-            return Ok(Block { owner: self, address, bytes });
-        }
-        let stream = self.enter()?;
-        // SAFETY: the stream is live.
-        let allocate = || unsafe { result::malloc_async(stream, bytes) };
-        let address = allocate().or_else(|_| {
-            self.trim(&mut spare, 0);
-            self.stream.synchronize()?;
-            allocate()
-        });
-        match address {
-            Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => Err(Error::OutOfMemory {
-                requested: bytes as u64,
-                available: result::mem_get_info()?.0 as u64,
-            }),
-            address => {
-                let block = Block { owner: self, address: address?, bytes };
-                // Kernels load a buffer's padding with its last quad, and write none.
-                // SAFETY: every block is at least that long.
-                unsafe {
-                    result::memset_d8_async(
-                        block.address + (bytes - PADDING) as u64,
-                        0,
-                        PADDING,
-                        stream,
-                    )?
-                };
-                Ok(block)
-            }
-        }
-    }
-
-    fn trim(&self, spare: &mut VecDeque<(CUdeviceptr, usize)>, most_bytes: usize) {
-        while (spare.len() > MOST_SPARE_BLOCKS
-            || spare.iter().map(|block| block.1).sum::<usize>() > most_bytes)
-            && let Ok(stream) = self.enter()
-            && let Some((address, _)) = spare.pop_front()
-        {
-            // SAFETY: nothing owns a spare block, and the free queues behind its last use.
-            let _ = unsafe { result::free_async(address, stream) };
-        }
+        Ok(Function { handle, shared_bytes: shared_bytes as u32 })
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        let mut spare = lock(&self.owner.spare);
-        spare.push_back((self.address, self.bytes));
-        self.owner.trim(&mut spare, self.owner.most_spare_bytes);
+        // SAFETY: nothing else owns the block, and the free queues behind its last use.
+        let _ =
+            self.owner.enter().map(|stream| unsafe { result::free_async(self.address, stream) });
     }
 }
 
 impl Driver for Cuda {
-    fn has_f64(&self) -> bool {
-        true
+    fn limits(&self) -> Limits {
+        Limits { memory: self.memory, buffer: self.memory, has_f64: true }
     }
 
-    fn allocate(&'static self, bytes: usize) -> Result<Box<Allocation>> {
-        Ok(Box::new(self.block(bytes)?))
+    fn free_bytes(&self) -> Result<Option<u64>> {
+        self.enter()?;
+        Ok(Some(result::mem_get_info()?.0 as u64))
     }
 
-    fn upload(&'static self, contents: &[u8], bytes: usize) -> Result<Box<Allocation>> {
-        let (block, stream, len) = (self.block(bytes)?, self.enter()?, contents.len());
-        assert!(len <= bytes);
-        // SAFETY: both writes lie within the block, and `contents` outlives the wait.
-        unsafe {
-            if len > 0 {
-                result::memcpy_htod_async(block.address, contents, stream)?;
-            }
-            if len < bytes {
-                result::memset_d8_async(block.address + len as u64, 0, bytes - len, stream)?;
-            }
-        }
-        self.synchronize()?;
-        Ok(Box::new(block))
+    fn allocate(&'static self, bytes: u64) -> Result<Option<Box<Allocation>>> {
+        let stream = self.enter()?;
+        // SAFETY: the stream is live.
+        let address = match unsafe { result::malloc_async(stream, bytes as usize) } {
+            Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => return Ok(None),
+            address => address?,
+        };
+        let block = Block { owner: self, address, bytes: bytes as usize };
+        // Kernels load a buffer's padding with its last quad, which sanitizers would report.
+        // SAFETY: every block is at least that long.
+        unsafe { result::memset_d8_async(address + bytes - PADDING as u64, 0, PADDING, stream)? };
+        Ok(Some(Box::new(block)))
     }
 
-    fn download(&self, source: &Allocation, host: &mut [u8]) -> Result<()> {
+    fn upload(&self, contents: &[u8], target: &Allocation) -> Result<()> {
+        let block: &Block = own(target);
+        assert!(contents.len() <= block.bytes);
+        // SAFETY: the write lies within the block, and `contents` outlives the wait.
+        unsafe { result::memcpy_htod_async(block.address, contents, self.enter()?)? };
+        self.synchronize()
+    }
+
+    fn download(&self, source: &Allocation, start: usize, host: &mut [u8]) -> Result<()> {
         let block: &Block = own(source);
-        assert!(host.len() <= block.bytes);
+        assert!(start + host.len() <= block.bytes);
         // SAFETY: the read lies within the block, and `host` outlives the wait.
-        unsafe { result::memcpy_dtoh_async(host, block.address, self.enter()?)? };
+        unsafe { result::memcpy_dtoh_async(host, block.address + start as u64, self.enter()?)? };
         self.synchronize()
     }
 
     unsafe fn launch(&self, launch: Launch) -> Result<()> {
-        let stream = self.enter()?;
-        let Function { handle, shared_bytes } = self.function(launch.kernel)?;
-        let addresses =
-            launch.buffers.iter().map(|&buffer| &raw const own::<Block>(buffer).address);
-        let mut arguments: Vec<*mut c_void> = addresses
-            .chain([launch.parameters.as_ptr()])
-            .map(|argument| argument.cast_mut().cast())
-            .collect();
-        let (grid, cube) = ((launch.grid[0], launch.grid[1], 1), (CUBE as u32, 1, 1));
-        // SAFETY: the caller's promise. The driver copies the arguments before it returns.
-        Ok(unsafe {
-            result::launch_kernel(handle, grid, cube, shared_bytes, stream, &mut arguments)
-        }?)
+        let Launch { name, key, define, grid, buffers, parameters } = launch;
+        let source = || source::cuda(define()?, grid.resident);
+        // SAFETY: the caller's promise.
+        unsafe { self.run((name, key), source, launch.axes(), buffers, parameters) }
     }
 
     fn synchronize(&self) -> Result<()> {

@@ -1,21 +1,10 @@
-//! From a kernel to NVIDIA machine code: CubeCL writes CUDA C++, and NVRTC compiles it.
+//! From CUDA C++ to NVIDIA machine code.
 
 use std::ffi::{CStr, CString};
 
-use cubecl::Compiler;
-use cubecl::prelude::*;
-use cubecl_cpp::cuda::CudaDialect;
-use cubecl_cpp::cuda::mma::CudaWmmaCompiler;
-use cubecl_cpp::shared::{CompilationOptions, CppCompiler, CppSupportedFeatures};
 use cudarc::nvrtc::{result, sys};
 
-use crate::kernel::{CUBE, Kernel};
 use crate::{Error, Result};
-
-pub(super) struct Compiled {
-    pub cubin: Vec<u8>,
-    pub shared_bytes: u32,
-}
 
 pub(super) fn require_compiler() -> Result<()> {
     // SAFETY: this only loads the vendor's library.
@@ -29,27 +18,8 @@ pub(super) fn require_compiler() -> Result<()> {
     ))
 }
 
-/// Compiles `kernel` for an `architecture` such as `sm_90`.
-pub(super) fn compile(kernel: Kernel, architecture: &str) -> Result<Compiled> {
-    let failed =
-        |cause: String| Error::Driver(format!("cannot compile {}: {cause}", kernel.name()));
-    let supports_features = CppSupportedFeatures { grid_constants: true, ..Default::default() };
-    let options = CompilationOptions { warp_size: 32, supports_features };
-    let program = CppCompiler::<CudaDialect<CudaWmmaCompiler>>::default()
-        .compile(kernel.define(), &options, ExecutionMode::Unchecked, kernel.address_type())
-        .map_err(|error| failed(error.to_string()))?;
-    // NVRTC has all of this header that the kernels use built in, so users need no toolkit.
-    let source = program.to_string().replace("#include <cuda_runtime.h>", "");
-    // Left to itself, the compiler saves registers by waiting for each load before the next.
-    let source = source.replace(
-        &format!("__launch_bounds__({CUBE})"),
-        &format!("__launch_bounds__({CUBE}, {})", kernel.resident_cubes),
-    );
-    let cubin = to_cubin(&source, architecture).map_err(failed)?;
-    Ok(Compiled { cubin, shared_bytes: program.shared_memory_size() as u32 })
-}
-
-fn to_cubin(source: &str, architecture: &str) -> std::result::Result<Vec<u8>, String> {
+/// The cubin for an `architecture` such as `sm_90`, or the compiler's log.
+pub(super) fn compile(source: &str, architecture: &str) -> std::result::Result<Vec<u8>, String> {
     let source = CString::new(source).map_err(|error| error.to_string())?;
     let program = result::create_program(&source, None).map_err(|error| error.to_string())?;
     // SAFETY: `program` is live until the last line, and `cubin` has the size that NVRTC asks for.
@@ -76,28 +46,77 @@ fn to_cubin(source: &str, architecture: &str) -> std::result::Result<Vec<u8>, St
 
 #[cfg(test)]
 mod tests {
+    use std::path::{Path, PathBuf};
+
     use super::*;
-    use crate::{Precision, gather, sddmm, spmm};
+    use crate::source::EXPORT_VARIABLE;
+    use crate::{Kind, sparse};
+
+    fn files_under(folder: &Path) -> Vec<PathBuf> {
+        let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+        paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+    }
+
+    fn assert_compiles(source: &str) {
+        let cubin = compile(source, "sm_90a").unwrap_or_else(|log| panic!("{log}\n{source}"));
+        assert!(cubin.starts_with(b"\x7fELF"));
+    }
+
+    /// A kernel is a `#[cube]` function that no other file can name and that is launched.
+    fn kernel_names() -> Vec<String> {
+        let mut names = Vec::new();
+        for path in files_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src")) {
+            let text = std::fs::read_to_string(path).unwrap();
+            for item in text.split("\n#[cube]\n").skip(1) {
+                let name = item.split_once("fn ").unwrap().1.split(['(', '<']).next().unwrap();
+                let launches = text.split("launch!(").skip(1);
+                if launches
+                    .filter_map(|call| call.split_once(")?"))
+                    .any(|call| call.0.contains(&format!(" {name}(")))
+                {
+                    names.push(name.into());
+                }
+            }
+        }
+        names
+    }
+
+    /// Takes every form of every kernel that the tests on a device have exported.
+    #[test]
+    #[ignore = "needs NVRTC, and exported sources"]
+    fn every_kernel_compiles_for_hopper_and_has_metal_source() {
+        require_compiler().unwrap();
+        let mut paths = files_under(std::env::var_os(EXPORT_VARIABLE).unwrap().as_ref());
+        paths.retain(|path| path.extension().unwrap() == "cu");
+        let names = kernel_names();
+        assert!(names.len() > 30);
+        for name in names {
+            let is_named = |path: &PathBuf| {
+                path.file_name().unwrap().to_str().unwrap().starts_with(&format!("{name}-"))
+            };
+            assert!(paths.iter().any(is_named), "no test ran {name}");
+        }
+        let threads = std::thread::available_parallelism().unwrap().get();
+        std::thread::scope(|scope| {
+            for share in paths.chunks(paths.len().div_ceil(threads)) {
+                scope.spawn(move || {
+                    for path in share {
+                        assert_compiles(&std::fs::read_to_string(path).unwrap());
+                        let metal = std::fs::read_to_string(path.with_extension("metal")).unwrap();
+                        assert!(metal.contains("[[kernel]]"), "{metal}");
+                    }
+                });
+            }
+        });
+    }
 
     #[test]
     #[ignore = "needs NVRTC"]
-    fn every_kernel_compiles_for_hopper() {
+    fn the_tensor_core_kernel_compiles_for_hopper() {
         require_compiler().unwrap();
-        let (single, double) = (Precision::F32, Precision::F64);
-        for (precision, vector) in [(single, 1), (single, 2), (single, 4), (double, 1), (double, 2)]
-        {
-            let mut kernels = vec![
-                gather::rows_kernel(precision, vector),
-                spmm::spills_kernel(precision, vector),
-            ];
-            kernels.push(spmm::slots_kernel(precision, vector, 8, 2, 1));
-            for team in [1, 2, 4, 8] {
-                kernels.push(spmm::slots_kernel(precision, vector, team, 1, 2));
-                kernels.push(sddmm::batches_kernel(precision, vector, team));
-            }
-            for kernel in kernels {
-                assert!(compile(kernel, "sm_90a").unwrap().cubin.starts_with(b"\x7fELF"));
-            }
-        }
+        [Kind::F16, Kind::BF16]
+            .map(sparse::tensor_cores::source)
+            .iter()
+            .for_each(|source| assert_compiles(source));
     }
 }

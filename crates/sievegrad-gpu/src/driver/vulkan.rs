@@ -1,121 +1,97 @@
-//! Vulkan, through CubeCL's wgpu runtime.
+//! Finding a Vulkan device, and writing its kernels as SPIR-V.
 
+use ash::vk;
+use cubecl::future::block_on;
 use cubecl::prelude::*;
-use cubecl::server::{Handle, KernelArguments, MetadataBindingInfo, ServerError};
-use cubecl::stream_id::StreamId;
-use cubecl::wgpu::{AutoCompiler, RuntimeOptions, WgpuDevice, WgpuRuntime, init_setup};
-use wgpu::DeviceType;
+use cubecl::{Compiler, WgpuCompilationOptions};
+use cubecl_spirv::{GLCompute, SpirvCompiler};
 
-use super::{Allocation, Driver, Launch, no_such_device, own};
-use crate::kernel::WIDEST_TEAM;
-use crate::{Error, Result};
+use super::portable::{Module, Portable, adapters, check_adapter, lacks};
+use super::{Driver, Found, no_such_device};
+use crate::Result;
+use crate::dense::FORMULA_KERNEL;
+use crate::source::cannot_compile;
 
-pub(crate) struct Vulkan(ComputeClient<WgpuRuntime>);
-
-impl From<ServerError> for Error {
-    fn from(error: ServerError) -> Self {
-        Error::Driver(error.to_string())
-    }
-}
-
-/// Adapters with CubeCL's name for each, fastest kind first.
-fn adapters() -> Vec<(wgpu::AdapterInfo, WgpuDevice)> {
-    let backends = wgpu::Backends::VULKAN;
-    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
-        backends,
-        ..wgpu::InstanceDescriptor::new_without_display_handle()
-    });
-    let found = cubecl::future::block_on(instance.enumerate_adapters(backends));
-    let of_kind = |kind, device: fn(usize) -> WgpuDevice| {
-        let infos = found.iter().map(wgpu::Adapter::get_info);
-        infos.filter(move |info| info.device_type == kind).zip((0..).map(device))
-    };
-    of_kind(DeviceType::DiscreteGpu, WgpuDevice::DiscreteGpu)
-        .chain(of_kind(DeviceType::IntegratedGpu, WgpuDevice::IntegratedGpu))
-        .chain(of_kind(DeviceType::VirtualGpu, WgpuDevice::VirtualGpu))
-        .chain(of_kind(DeviceType::Cpu, |_| WgpuDevice::Cpu).take(1))
-        .collect()
-}
-
-pub(crate) fn device_names() -> Vec<String> {
-    adapters().into_iter().map(|(info, _)| info.name).collect()
-}
-
-impl Vulkan {
-    pub fn open(index: usize) -> Result<Self> {
-        // CubeCL panics when asked for an adapter that is not there.
-        let adapters = adapters();
-        let Some((info, device)) = adapters.get(index) else {
-            return Err(no_such_device("Vulkan", index, adapters.len()));
-        };
-        // A size of 0 means that the driver does not say.
-        if (1..WIDEST_TEAM as u32).contains(&info.subgroup_min_size) {
-            return Err(Error::Unavailable(format!(
-                "{} has subgroups of {}, and the kernels need {WIDEST_TEAM}; use the cpu device",
-                info.name, info.subgroup_min_size
-            )));
+/// The bytes of the largest heap on the device, and whether it has Vulkan 1.2 with small integers.
+fn inspect(adapter: &wgpu::Adapter) -> (u64, bool) {
+    // SAFETY: these only read properties, of a physical device that `adapter` keeps alive.
+    unsafe {
+        let own = adapter.as_hal::<wgpu::hal::api::Vulkan>().expect("it is a Vulkan adapter");
+        let (instance, device) = (own.shared_instance().raw_instance(), own.raw_physical_device());
+        let memory = instance.get_physical_device_memory_properties(device);
+        let heaps = memory.memory_heaps_as_slice().iter();
+        let local = heaps.filter(|heap| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL));
+        let bytes = local.map(|heap| heap.size).max().unwrap_or(0);
+        if instance.get_physical_device_properties(device).api_version < vk::API_VERSION_1_2 {
+            return (bytes, false);
         }
-        init_setup::<cubecl::wgpu::Vulkan>(device, RuntimeOptions::default());
-        let mut client = WgpuRuntime::client(device);
-        // SAFETY: the client is new, and all of its work uses this one stream from here on.
-        unsafe { client.set_stream(StreamId { value: 0 }) };
-        Ok(Self(client))
-    }
-
-    fn check_size(&self, bytes: usize) -> Result<()> {
-        let (requested, available) = (bytes as u64, self.0.properties().memory.max_page_size);
-        if requested > available {
-            Err(Error::OutOfMemory { requested, available })
-        } else {
-            Ok(())
-        }
+        let mut first = vk::PhysicalDeviceVulkan11Features::default();
+        let mut second = vk::PhysicalDeviceVulkan12Features::default();
+        let mut all =
+            vk::PhysicalDeviceFeatures2::default().push_next(&mut first).push_next(&mut second);
+        instance.get_physical_device_features2(device, &mut all);
+        let needed = [
+            all.features.shader_int16,
+            first.storage_buffer16_bit_access,
+            second.shader_int8,
+            second.storage_buffer8_bit_access,
+        ];
+        (bytes, needed == [vk::TRUE; 4])
     }
 }
 
-impl Driver for Vulkan {
-    fn has_f64(&self) -> bool {
-        self.0.properties().supports_type(f64::as_type_native_unchecked())
-    }
+pub(crate) fn devices() -> Vec<Found> {
+    let describe = |adapter: &wgpu::Adapter| (adapter.get_info().name, inspect(adapter).0);
+    adapters(wgpu::Backends::VULKAN).iter().map(describe).collect()
+}
 
-    fn allocate(&'static self, bytes: usize) -> Result<Box<Allocation>> {
-        self.check_size(bytes)?;
-        Ok(Box::new(self.0.empty(bytes)))
-    }
+pub(crate) fn open(index: usize) -> Result<Box<dyn Driver>> {
+    let all = adapters(wgpu::Backends::VULKAN);
+    let adapter = all.get(index).ok_or_else(|| no_such_device("Vulkan", index, all.len()))?;
+    check_adapter(adapter, adapter.get_info().subgroup_min_size)?;
+    let (memory, is_capable) = inspect(adapter);
+    // This turns on the features that CubeCL's SPIR-V relies on, which wgpu does not know of.
+    let request = || block_on(cubecl_wgpu::vulkan::request_vulkan_device(adapter));
+    let opened = is_capable.then(request).flatten().ok_or_else(|| {
+        lacks(adapter, "Vulkan 1.2 with its memory model and 8-bit and 16-bit integers")
+    })?;
+    Ok(Box::new(Portable::new(opened, memory, translate)))
+}
 
-    fn upload(&'static self, contents: &[u8], bytes: usize) -> Result<Box<Allocation>> {
-        self.check_size(bytes)?;
-        let mut staged = vec![0; bytes];
-        staged[..contents.len()].copy_from_slice(contents);
-        Ok(Box::new(self.0.create(cubecl::bytes::Bytes::from_bytes_vec(staged))))
-    }
+fn translate(kernel: KernelDefinition) -> Result<Module> {
+    let name = kernel.options.kernel_name.clone();
+    let mut options =
+        WgpuCompilationOptions { supports_u64: true, supports_vulkan: true, ..Default::default() };
+    options.vulkan.max_spirv_version = (1, 5);
+    let compiled = SpirvCompiler::<GLCompute>::default()
+        .compile(kernel, &options, ExecutionMode::Unchecked, AddressType::U32.unsigned_type())
+        .map_err(|error| cannot_compile(&name, error))?;
+    let words = compiled.assembled_module;
+    let words = if name == FORMULA_KERNEL { as_written(words) } else { words };
+    Ok(Module { spirv: Some(words.into()), ..Default::default() })
+}
 
-    fn download(&self, source: &Allocation, host: &mut [u8]) -> Result<()> {
-        let read = self.0.read_one(own::<Handle>(source).clone())?;
-        host.copy_from_slice(&read[..host.len()]);
-        Ok(())
-    }
+/// Marks all float arithmetic `NoContraction`. Drivers otherwise apply the algebra of real numbers,
+/// which cancels the corrections in the elementary functions.
+fn as_written(mut words: Vec<u32>) -> Vec<u32> {
+    const HEADER: usize = 5;
+    const DECORATE: u32 = 71;
+    const NO_CONTRACTION: u32 = 42;
+    /// `OpFAdd`, `OpFSub`, `OpFMul` and `OpFDiv`.
+    const ARITHMETIC: [u32; 4] = [129, 131, 133, 136];
 
-    unsafe fn launch(&self, launch: Launch) -> Result<()> {
-        let arguments = KernelArguments {
-            buffers: launch
-                .buffers
-                .iter()
-                .map(|&buffer| own::<Handle>(buffer).clone().binding())
-                .collect(),
-            info: MetadataBindingInfo {
-                dynamic_metadata_offset: launch.parameters.len(),
-                data: launch.parameters,
-            },
-            tensor_maps: Vec::new(),
-        };
-        let task = Box::new(KernelTask::<AutoCompiler, _>::new(launch.kernel));
-        let grid = CubeCount::Static(launch.grid[0], launch.grid[1], 1);
-        // SAFETY: the caller's promise.
-        unsafe { self.0.launch_unchecked(task, grid, arguments) };
-        Ok(())
+    let (mut at, mut annotations, mut marks) = (HEADER, None, Vec::new());
+    while let Some(&first) = words.get(at) {
+        match first & 0xffff {
+            DECORATE => annotations = annotations.or(Some(at)),
+            opcode if ARITHMETIC.contains(&opcode) => {
+                marks.extend([3 << 16 | DECORATE, words[at + 2], NO_CONTRACTION]);
+            }
+            _ => {}
+        }
+        at += first as usize >> 16;
     }
-
-    fn synchronize(&self) -> Result<()> {
-        Ok(cubecl::future::block_on(self.0.sync())?)
-    }
+    let annotations = annotations.expect("every buffer is decorated with its binding");
+    words.splice(annotations..annotations, marks);
+    words
 }

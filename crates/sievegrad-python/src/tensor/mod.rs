@@ -18,7 +18,7 @@ use sievegrad::Differentiable;
 use sievegrad::nn::Weight;
 pub use sparse::SparseTensor;
 
-use crate::convert::{Any, DType, Named, computed, exchange};
+use crate::convert::{Any, DType, Integer, Named, computed, exchange};
 use crate::error::{raise, released};
 
 /// What `Tensor` and `SparseTensor` have in common.
@@ -110,6 +110,28 @@ impl Base {
     /// The tensor on a device such as "cpu" or "cuda:0".
     fn to(&self, py: Python, device: Named<sg::Device>) -> PyResult<Any> {
         self.apply(py, |x| x.to(device.0))
+    }
+
+    /// The GPU memory that it holds now: values, indices, their padding, and cached plans.
+    #[getter]
+    fn device_nbytes(&self) -> usize {
+        self.value().device_nbytes()
+    }
+
+    /// The memory that moving it to a device takes there.
+    fn nbytes_on(&self, py: Python, device: Named<sg::Device>) -> PyResult<usize> {
+        released(py, || self.value().nbytes_on(device.0))
+    }
+
+    /// Raises MemoryError if `nbytes_on` is more than `budget`, or than a GPU has left.
+    #[pyo3(signature = (device, budget = None))]
+    fn check_fits(
+        &self,
+        py: Python,
+        device: Named<sg::Device>,
+        budget: Option<Integer<usize>>,
+    ) -> PyResult<()> {
+        released(py, || self.value().check_fits(device.0, budget.map(|bytes| bytes.0)))
     }
 
     /// The tensor with another element type.

@@ -68,7 +68,7 @@ properties! {
     sparsity: f64;
     /// The share of the dense tensor's bytes that this one does without. It may be negative.
     saving: f64;
-    /// The bytes of cached views and plans.
+    /// The host memory of cached views and plans.
     plan_nbytes: usize;
 }
 

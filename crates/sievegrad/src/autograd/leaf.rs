@@ -83,7 +83,7 @@ impl Tensor {
     pub fn row_grad(&self) -> Option<(Vec<usize>, Tensor)> {
         match self.accumulated()? {
             Contribution::Whole(_) => None,
-            Contribution::Rows(rows, values) => Some((rows.iter().collect(), values)),
+            Contribution::Rows(rows, values) => Some((rows.rows().ok()?.iter().collect(), values)),
         }
     }
 

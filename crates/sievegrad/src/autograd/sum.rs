@@ -87,13 +87,15 @@ impl Sum {
             return Ok(self.whole.take().map(Contribution::Whole));
         }
         let (mut parts, mut used) = (std::mem::take(&mut self.parts), Vec::new());
-        parts.iter().for_each(|(rows, _)| used.extend(rows.iter()));
+        for (rows, _) in &parts {
+            used.extend(rows.rows()?.iter());
+        }
         used.sort_unstable();
         used.dedup();
         let bound = parts[0].0.bound;
         for (rows, _) in &mut parts {
             *rows = IndexMap::collect(
-                rows.iter().map(|row| used.partition_point(|&other| other < row)),
+                rows.clone().rows()?.iter().map(|row| used.partition_point(|&other| other < row)),
                 used.len(),
             )?;
         }

@@ -1,14 +1,15 @@
 //! The adapter to `sievegrad-cpu`: it turns dtypes into types and allocates results.
 
 use sievegrad_cpu::{
-    self as kernels, Context, Input, Matrix, Number, Output, Scalar, Scattered, Strided, Triple,
+    self as kernels, Context, Input, Matrix, Number, Output, Scalar, Scattered, Strided, Term,
+    Triple,
 };
 use smallvec::SmallVec;
 
 use super::{Packing, Primitives, Spmm, Winners};
 use crate::dtype::with_dtype;
 use crate::ops::{Elementwise, Extreme, Formula, IndexMap, Reduction};
-use crate::sparse::Layout;
+use crate::sparse::{Layout, Packed};
 use crate::tensor::{Array, Memory, shape};
 use crate::{DType, Device, Error, Result};
 
@@ -60,10 +61,6 @@ fn through_wide<const N: usize>(
 }
 
 impl Primitives for Cpu {
-    fn device(&self) -> Device {
-        Device::Cpu
-    }
-
     fn cast(&self, x: &Array, to: DType) -> Result<Memory> {
         with_dtype!(x.dtype, T => with_dtype!(to, U => {
             compute::<U>(&x.shape, |cx, out| kernels::convert::<T, U>(cx, x.host(), out))
@@ -106,12 +103,12 @@ impl Primitives for Cpu {
 
     fn reduce(&self, op: Reduction, x: &Array, shape: [usize; 3]) -> Result<Memory> {
         with_dtype!(x.dtype, T => try_compute::<T, _>(&[shape[0], shape[2]], |cx, out| match op {
-            Reduction::Sum => kernels::reduce(cx, x.host(), shape, Number::ZERO, Number::plus, out),
+            Reduction::Sum => kernels::reduce(cx, x.host(), shape, Term::ZERO, Term::plus, out),
             Reduction::Extreme(Extreme::Max) => {
-                kernels::reduce(cx, x.host(), shape, Number::LOWEST, Number::larger, out)
+                kernels::reduce(cx, x.host(), shape, Number::LOWEST, Term::larger, out)
             }
             Reduction::Extreme(Extreme::Min) => {
-                kernels::reduce(cx, x.host(), shape, Number::HIGHEST, Number::smaller, out)
+                kernels::reduce(cx, x.host(), shape, Number::HIGHEST, Term::smaller, out)
             }
         }))
     }
@@ -144,18 +141,20 @@ impl Primitives for Cpu {
         x: &Array,
         [outer, bound, width]: [usize; 3],
     ) -> Result<Memory> {
-        let size = x.dtype.size();
+        let (size, rows) = (x.dtype.size(), map.rows()?);
         compute::<u8>(&[outer, map.len(), width, size], |cx, out| {
-            kernels::gather(cx, &map.rows(), x.bytes(), [outer, bound, width * size], out);
+            kernels::gather(cx, &rows, x.bytes(), [outer, bound, width * size], out);
         })
     }
 
     fn scatter_add(&self, parts: &[(&IndexMap, &Array)], sizes: [usize; 3]) -> Result<Memory> {
+        let rows = parts.iter().map(|(map, _)| map.rows()).collect::<Result<SmallVec<[_; 2]>>>()?;
         with_dtype!(parts[0].1.dtype, T => try_compute::<T, _>(&sizes, |cx, out| {
-            let parts: SmallVec<[_; 2]> = parts
-                .iter()
-                .map(|(map, x)| Scattered { rows: map.rows(), ascending: map.ascending, marks: map.marks.as_ref().map(|(tags, bit)| (&tags[..], *bit)), source: x.host() })
-                .collect();
+            let parts = parts.iter().zip(rows).map(|((map, x), rows)| {
+                let marks = map.marks.as_ref().map(|(tags, bit)| (&tags[..], *bit));
+                Scattered { rows, ascending: map.ascending, marks, source: x.host() }
+            });
+            let parts: SmallVec<[_; 2]> = parts.collect();
             kernels::scatter_add(cx, &parts, sizes, out)
         }))
     }
@@ -174,7 +173,7 @@ impl Primitives for Cpu {
         width: usize,
     ) -> Result<Memory> {
         use kernels::segment_reduce as reduce;
-        let rows = &layout.structure;
+        let rows = layout.structure()?;
         in_wide!(wide [x] => [x], &[rows.shape()[0], width], |cx, out: N| match op {
             // A row adds up in one chain, which would drift in f32.
             Reduction::Sum if N::IS_FLOAT => reduce(cx, rows, (x, width), 0.0, f64::plus, out),
@@ -185,8 +184,9 @@ impl Primitives for Cpu {
     }
 
     fn segment_softmax(&self, layout: &Layout, x: &Array, width: usize) -> Result<Option<Memory>> {
+        let rows = layout.structure()?;
         in_wide!(reals [x] => [values], &x.shape, |cx, out: N| {
-            kernels::segment_softmax(cx, &layout.structure, values, width, out)
+            kernels::segment_softmax(cx, rows, values, width, out)
         })
         .map(Some)
     }
@@ -197,14 +197,15 @@ impl Primitives for Cpu {
         y_and_g: [&Array; 2],
         width: usize,
     ) -> Result<Option<Memory>> {
+        let rows = layout.structure()?;
         in_wide!(reals y_and_g => both, &y_and_g[0].shape, |cx, out: N| {
-            kernels::segment_softmax_gradient(cx, &layout.structure, both, width, out)
+            kernels::segment_softmax_gradient(cx, rows, both, width, out)
         })
         .map(Some)
     }
 
     fn spmm(&self, Spmm { layout, values, x, heads, width }: Spmm) -> Result<Memory> {
-        let (structure, shape) = (&layout.structure, [layout.structure.shape()[0], heads, width]);
+        let (structure, shape) = (layout.structure()?, [layout.shape[0], heads, width]);
         if heads != 1 {
             return in_wide!(wide [values, x] => [values, x], &shape, |cx, out: N| {
                 kernels::head_spmm(cx, structure, values, x, [heads, width], out)
@@ -237,11 +238,12 @@ impl Primitives for Cpu {
 
     fn packed_spmm(
         &self,
-        packing: Packing,
+        packed: &Packed,
         values: &Array,
         x: &Array,
         width: usize,
-    ) -> Result<Memory> {
+    ) -> Result<Option<Memory>> {
+        let packing = packed.packing();
         let rows = match packing {
             Packing::Blocks(blocks) => blocks.shape()[0],
             Packing::Groups(groups) => groups.shape()[0],
@@ -250,6 +252,7 @@ impl Primitives for Cpu {
             Packing::Blocks(blocks) => kernels::block_spmm(cx, blocks, values, x, width, out),
             Packing::Groups(groups) => kernels::group_spmm(cx, groups, values, x, width, out),
         })
+        .map(Some)
     }
 
     fn sddmm(
@@ -259,7 +262,7 @@ impl Primitives for Cpu {
         right: &Array,
         [heads, width]: [usize; 2],
     ) -> Result<Memory> {
-        let structure = &layout.structure;
+        let structure = layout.structure()?;
         if heads != 1 {
             return in_wide!(wide [left, right] => [left, right], &[structure.nnz(), heads], |cx, out: N| {
                 kernels::head_sddmm(cx, structure, left, right, [heads, width], out)
@@ -275,7 +278,7 @@ impl Primitives for Cpu {
         which: Extreme,
         Spmm { layout, values, x, width, .. }: Spmm,
     ) -> Result<Memory> {
-        let rows = &layout.structure;
+        let rows = layout.structure()?;
         in_wide!(wide [values, x] => [values, x], &[rows.shape()[0], width], |cx, out: N| match which {
             Extreme::Max => kernels::spmm_extreme(cx, rows, values, (x, width), (N::LOWEST, N::larger), out),
             Extreme::Min => kernels::spmm_extreme(cx, rows, values, (x, width), (N::HIGHEST, N::smaller), out),
@@ -288,7 +291,7 @@ impl Primitives for Cpu {
         Spmm { layout, values, x, width, .. }: Spmm,
         transposed: bool,
     ) -> Result<Memory> {
-        let structure = &layout.structure;
+        let structure = layout.structure()?;
         in_wide!(reals [values, x] => [values, x], &[structure.shape()[0], width], |cx, out: N| {
             won.on_host().spmm(cx, (structure, transposed), values, x, out)
         })
@@ -300,18 +303,29 @@ impl Primitives for Cpu {
         layout: &Layout,
         operands: [&Array; 2],
     ) -> Result<Memory> {
-        in_wide!(reals operands => [left, right], &[layout.structure.nnz()], |cx, out: N| {
-            won.on_host().sddmm(cx, &layout.structure, left, right, out)
+        let rows = layout.structure()?;
+        in_wide!(reals operands => [left, right], &[layout.nnz], |cx, out: N| {
+            won.on_host().sddmm(cx, rows, left, right, out)
         })
     }
 
-    fn masked_product(&self, layouts: [&Layout; 3], values: [&Array; 2]) -> Result<Memory> {
-        let [a, b, c] = layouts.map(|layout| &layout.structure);
+    fn masked_product(
+        &self,
+        layouts: [&Layout; 3],
+        values: [&Array; 2],
+        _room: usize,
+    ) -> Result<Memory> {
+        let (a, b, c) = (layouts[0].structure()?, layouts[1].structure()?, layouts[2].structure()?);
         in_wide!(wide values => [x, y], &[c.nnz()], |cx, out: N| Triple { a, b, c }.product(cx, x, y, out))
     }
 
-    fn masked_gradient(&self, layouts: [&Layout; 3], values: [&Array; 2]) -> Result<Memory> {
-        let [a, b, c] = layouts.map(|layout| &layout.structure);
+    fn masked_gradient(
+        &self,
+        layouts: [&Layout; 3],
+        values: [&Array; 2],
+        _room: usize,
+    ) -> Result<Memory> {
+        let (a, b, c) = (layouts[0].structure()?, layouts[1].structure()?, layouts[2].structure()?);
         in_wide!(wide values => [x, y], &[a.nnz()], |cx, out: N| Triple { a, b, c }.left_gradient(cx, x, y, out))
     }
 }

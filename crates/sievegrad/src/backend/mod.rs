@@ -1,14 +1,16 @@
 //! The primitives that a device supplies. Everything else is composed from them in `ops`.
 
 mod cpu;
-#[cfg_attr(not(any(feature = "cuda", feature = "vulkan")), path = "no_gpu.rs")]
+#[cfg_attr(not(feature = "_gpu"), path = "no_gpu.rs")]
 pub(crate) mod gpu;
 mod reference;
+mod resident;
 
+pub(crate) use resident::{Arranged, Resident};
 use sievegrad_cpu::{Blocks, Groups};
 
 use crate::ops::{Elementwise, Extreme, IndexMap, Reduction};
-use crate::sparse::Layout;
+use crate::sparse::{Layout, Packed};
 use crate::tensor::{Array, Memory};
 use crate::{DType, Device, Error, Result};
 
@@ -42,12 +44,10 @@ pub(crate) struct Winners<'a> {
 }
 
 /// Callers have checked shapes, indices, dtypes and devices, and know the result's shape. Unless a
-/// method says otherwise, operands and result have one dtype. What a device leaves out is an error,
-/// except for the methods that give an `Option`: those are fast paths, whose twins run instead.
+/// method says otherwise, operands and result have one dtype. The methods that give an `Option`
+/// are fast paths, whose twins run instead.
 pub(crate) trait Primitives: Sync {
-    fn device(&self) -> Device;
-
-    fn upload(&self, bytes: &[u8]) -> Result<Memory> {
+    fn upload(&self, bytes: &[u8], _dtype: DType) -> Result<Memory> {
         let mut buffer = sievegrad_cpu::Buffer::new::<u8>(bytes.len())?;
         buffer.as_mut_slice().copy_from_slice(bytes);
         Ok(Memory::Host(buffer))
@@ -60,82 +60,63 @@ pub(crate) trait Primitives: Sync {
     /// A hash of the elements' bits, in their order.
     fn checksum(&self, x: &Array) -> Result<u32> {
         let mut hash = flate2::Crc::new();
-        hash.update(x.to(Device::Cpu)?.bytes());
+        hash.update(x.bytes());
         Ok(hash.sum())
     }
 
-    fn cast(&self, _x: &Array, _to: DType) -> Result<Memory> {
-        Err(self.unsupported("to_dtype"))
-    }
+    fn cast(&self, x: &Array, to: DType) -> Result<Memory>;
 
     /// `op` of the inputs, each of any dtype and broadcast to `shape`, as `dtype`.
     fn map(
         &self,
         op: Elementwise,
-        _inputs: &[&Array],
-        _shape: &[usize],
-        _dtype: DType,
-    ) -> Result<Memory> {
-        Err(self.unsupported(op.name()))
-    }
+        inputs: &[&Array],
+        shape: &[usize],
+        dtype: DType,
+    ) -> Result<Memory>;
 
     /// `x` read as `shape` through `strides`.
-    fn restride(&self, _x: &Array, _shape: &[usize], _strides: &[usize]) -> Result<Memory> {
-        Err(self.unsupported("transposing or broadcasting a dense tensor"))
-    }
+    fn restride(&self, x: &Array, shape: &[usize], strides: &[usize]) -> Result<Memory>;
 
     /// Reduces the middle of `[outer, len, inner]`.
-    fn reduce(&self, op: Reduction, _x: &Array, _shape: [usize; 3]) -> Result<Memory> {
-        Err(self.unsupported(op.name()))
-    }
+    fn reduce(&self, op: Reduction, x: &Array, shape: [usize; 3]) -> Result<Memory>;
 
     /// The first position of the extreme along the middle of `[outer, len, inner]`, as i64.
-    fn locate(&self, _which: Extreme, _x: &Array, _shape: [usize; 3]) -> Result<Memory> {
-        Err(self.unsupported("argmax or argmin"))
-    }
+    fn locate(&self, which: Extreme, x: &Array, shape: [usize; 3]) -> Result<Memory>;
 
     /// `[batch, rows, depth] x [batch, depth, cols]`, for matrices that may be stored transposed.
-    fn matmul(&self, _operands: [(&Array, bool); 2], _sizes: [usize; 4]) -> Result<Memory> {
-        Err(self.unsupported("dense matmul"))
-    }
+    fn matmul(&self, operands: [(&Array, bool); 2], sizes: [usize; 4]) -> Result<Memory>;
 
-    fn dropout(&self, _x: &Array, _rate: f64, _seed: u64) -> Result<Memory> {
-        Err(self.unsupported("dropout"))
-    }
+    fn dropout(&self, x: &Array, rate: f64, seed: u64) -> Result<Memory>;
 
     /// Row `i` of each slab of the result is row `map[i]` of that of `x`, `[outer, bound, width]`.
     fn gather(&self, map: &IndexMap, x: &Array, sizes: [usize; 3]) -> Result<Memory>;
 
     /// Row `i` of each slab of each part is added to row `map[i]` of `[outer, bound, width]` zeros.
-    fn scatter_add(&self, _parts: &[(&IndexMap, &Array)], _sizes: [usize; 3]) -> Result<Memory> {
-        Err(self.unsupported("scatter_add"))
-    }
+    fn scatter_add(&self, parts: &[(&IndexMap, &Array)], sizes: [usize; 3]) -> Result<Memory>;
 
     /// Puts row `i` of `rows` in place of row `map[i]` of `target`. No row is named twice.
     fn overwrite_rows(&self, target: &mut Memory, map: &IndexMap, rows: &Array) -> Result<()> {
-        let Memory::Host(target) = target else { return Err(self.unsupported("updating rows")) };
+        let Memory::Host(target) = target else { unreachable!("this back end is the host's") };
         let (target, rows) = (target.as_mut_slice::<u8>(), rows.bytes());
+        let places = map.rows()?;
         for (index, row) in rows.chunks_exact((rows.len() / map.len().max(1)).max(1)).enumerate() {
-            target[map.get(index) * row.len()..][..row.len()].copy_from_slice(row);
+            target[places.get(index) * row.len()..][..row.len()].copy_from_slice(row);
         }
         Ok(())
     }
 
     /// Each of the `outer` slabs of the result is that slab of every part in turn.
-    fn concat(&self, _parts: &[&Array], _outer: usize) -> Result<Memory> {
-        Err(self.unsupported("concat"))
-    }
+    fn concat(&self, parts: &[&Array], outer: usize) -> Result<Memory>;
 
     /// Reduces each row's entries of `x`, `[nnz, width]`. A row with none gives 0.
     fn segment_reduce(
         &self,
         op: Reduction,
-        _layout: &Layout,
-        _x: &Array,
-        _width: usize,
-    ) -> Result<Memory> {
-        Err(self.unsupported(&format!("sparse {}", op.name())))
-    }
+        layout: &Layout,
+        x: &Array,
+        width: usize,
+    ) -> Result<Memory>;
 
     fn segment_softmax(
         &self,
@@ -169,12 +150,12 @@ pub(crate) trait Primitives: Sync {
 
     fn packed_spmm(
         &self,
-        _packing: Packing,
+        _packed: &Packed,
         _values: &Array,
         _x: &Array,
         _width: usize,
-    ) -> Result<Memory> {
-        Err(self.unsupported("a block or N:M kernel"))
+    ) -> Result<Option<Memory>> {
+        Ok(None)
     }
 
     /// `[nnz, heads]` dot products of `[_, heads, width]` operands.
@@ -187,39 +168,36 @@ pub(crate) trait Primitives: Sync {
     ) -> Result<Memory>;
 
     /// A product of one head that takes each element's extreme term, or 0 if there is none.
-    fn spmm_extreme(&self, _which: Extreme, _product: Spmm) -> Result<Memory> {
-        Err(self.unsupported("a max or min product"))
-    }
+    fn spmm_extreme(&self, which: Extreme, product: Spmm) -> Result<Memory>;
 
     /// A product of one head that sums only winning terms. If `transposed`, so are the layout and
     /// both sets of values.
-    fn winning_spmm(&self, _winners: Winners, _product: Spmm, _transposed: bool) -> Result<Memory> {
-        Err(self.unsupported("a max or min product"))
-    }
+    fn winning_spmm(&self, winners: Winners, product: Spmm, transposed: bool) -> Result<Memory>;
 
     /// An SDDMM that sums only winning terms.
     fn winning_sddmm(
         &self,
-        _winners: Winners,
-        _layout: &Layout,
-        _operands: [&Array; 2],
-    ) -> Result<Memory> {
-        Err(self.unsupported("a max or min product"))
-    }
+        winners: Winners,
+        layout: &Layout,
+        operands: [&Array; 2],
+    ) -> Result<Memory>;
 
     /// For matrices `a`, `b` and `c`, given the values of `a` and `b`: `a @ b` at the entries of `c`.
-    fn masked_product(&self, _layouts: [&Layout; 3], _values: [&Array; 2]) -> Result<Memory> {
-        Err(self.unsupported("sparse @ sparse"))
-    }
+    /// Scratch space that grows with the work stays within `room` bytes.
+    fn masked_product(
+        &self,
+        layouts: [&Layout; 3],
+        values: [&Array; 2],
+        room: usize,
+    ) -> Result<Memory>;
 
     /// For matrices `a`, `b` and `c`, given the values of `c` and `b`: `c @ b.T` at the entries of `a`.
-    fn masked_gradient(&self, _layouts: [&Layout; 3], _values: [&Array; 2]) -> Result<Memory> {
-        Err(self.unsupported("sparse @ sparse"))
-    }
-
-    fn unsupported(&self, operation: &str) -> Error {
-        Error::Unsupported { operation: operation.into(), device: self.device() }
-    }
+    fn masked_gradient(
+        &self,
+        layouts: [&Layout; 3],
+        values: [&Array; 2],
+        room: usize,
+    ) -> Result<Memory>;
 }
 
 impl Device {
@@ -227,12 +205,19 @@ impl Device {
         match self {
             Device::Cpu => Ok(&cpu::Cpu),
             Device::Reference => Ok(&reference::Reference),
-            Device::Cuda(_) | Device::Vulkan(_) => gpu::open(self),
+            _ => gpu::open(self).map(|(primitives, _)| primitives),
         }
     }
 
+    /// What works on patterns there, if this is a GPU.
+    pub(crate) fn resident(self) -> Result<Option<&'static dyn Resident>> {
+        self.is_gpu().then(|| gpu::open(self).map(|(_, resident)| resident)).transpose()
+    }
+
     fn not_built(self) -> Error {
-        let feature = if let Device::Cuda(_) = self { "cuda" } else { "vulkan" };
-        Error::Device(format!("{self} needs a build of sievegrad with the `{feature}` feature"))
+        Error::Device(format!(
+            "{self} needs a build of sievegrad with the `{}` feature",
+            self.kind()
+        ))
     }
 }

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use sievegrad_cpu::{Number, Scalar, dropout_keeps};
+use sievegrad_cpu::{Number, Scalar, Term, dropout_keeps};
 
 use super::{Primitives, Spmm, Winners};
 use crate::dtype::with_dtype;
 use crate::ops::{Elementwise, Extreme, Formula, IndexMap, Reduction};
 use crate::sparse::Layout;
 use crate::tensor::{Array, Memory, shape};
-use crate::{DType, Device, Result};
+use crate::{DType, Result};
 
 pub(super) struct Reference;
 
@@ -92,7 +92,7 @@ fn reduced<N: Number>(op: Reduction, line: impl Iterator<Item = N>) -> N {
 
 /// Each entry's row and column.
 fn positions(layout: &Layout) -> Result<Vec<(usize, usize)>> {
-    let (rows, columns) = (layout.structure.entry_rows()?, layout.structure.columns());
+    let (rows, columns) = (layout.structure()?.entry_rows()?, layout.structure()?.columns());
     Ok(rows.iter().zip(columns).map(|(&i, &j)| (i as usize, j as usize)).collect())
 }
 
@@ -103,11 +103,10 @@ fn by_rows<N: Number>(
     width: usize,
     reduce: impl Fn(Range<usize>, usize, usize) -> N,
 ) -> Result<Memory> {
-    tabulate(dtype, &[layout.structure.shape()[0], width], |index| {
-        match layout.structure.entries_in(index / width) {
-            entries if entries.is_empty() => N::ZERO,
-            entries => reduce(entries, index / width, index % width),
-        }
+    let structure = layout.structure()?;
+    tabulate(dtype, &[layout.shape[0], width], |index| match structure.entries_in(index / width) {
+        entries if entries.is_empty() => N::ZERO,
+        entries => reduce(entries, index / width, index % width),
     })
 }
 
@@ -158,10 +157,6 @@ fn map_with<N: Number>(
 }
 
 impl Primitives for Reference {
-    fn device(&self) -> Device {
-        Device::Reference
-    }
-
     fn cast(&self, x: &Array, to: DType) -> Result<Memory> {
         widest!(x.dtype, N => {
             let elements = read::<N>(x);
@@ -203,7 +198,7 @@ impl Primitives for Reference {
             let elements = read::<N>(x);
             tabulate(DType::I64, &[shape[0], shape[2]], |index| {
                 let best = extreme(which, line(&elements, shape, index));
-                let before = line(&elements, shape, index).take_while(|&v| v != best && !Number::is_nan(v));
+                let before = line(&elements, shape, index).take_while(|&v| v != best && !Term::is_nan(v));
                 before.count() as i64
             })
         })
@@ -237,9 +232,9 @@ impl Primitives for Reference {
         [outer, bound, width]: [usize; 3],
     ) -> Result<Memory> {
         widest!(x.dtype, N => {
-            let elements = read::<N>(x);
+            let (elements, rows) = (read::<N>(x), map.rows()?);
             tabulate(x.dtype, &[outer, map.len(), width], |index| {
-                let (slab, row) = (index / width / map.len(), map.get(index / width % map.len()));
+                let (slab, row) = (index / width / map.len(), rows.get(index / width % map.len()));
                 elements[(slab * bound + row) * width + index % width]
             })
         })
@@ -253,8 +248,9 @@ impl Primitives for Reference {
         widest!(parts[0].1.dtype, N => {
             let mut sums: Vec<N> = sievegrad_cpu::zeroed_vec(shape::element_count(&sizes)?)?;
             for (map, x) in parts {
+                let rows = map.rows()?;
                 for (index, value) in read::<N>(x).into_iter().enumerate() {
-                    let (slab, row) = (index / width / map.len(), map.get(index / width % map.len()));
+                    let (slab, row) = (index / width / map.len(), rows.get(index / width % map.len()));
                     let sum = &mut sums[(slab * bound + row) * width + index % width];
                     *sum = sum.plus(value);
                 }
@@ -272,6 +268,7 @@ impl Primitives for Reference {
             &(0..outer)
                 .flat_map(|slab| parts.iter().flat_map(move |part| slab_of(part, slab)))
                 .collect::<Vec<_>>(),
+            parts[0].dtype,
         )
     }
 
@@ -289,7 +286,7 @@ impl Primitives for Reference {
     }
 
     fn spmm(&self, Spmm { layout, values, x, heads, width }: Spmm) -> Result<Memory> {
-        let columns = layout.structure.columns();
+        let columns = layout.structure()?.columns();
         widest!(x.dtype, N => {
             let (values, dense) = (read::<N>(values), read::<N>(x));
             by_rows(layout, x.dtype, heads * width, |entries, _, d| {
@@ -320,7 +317,7 @@ impl Primitives for Reference {
         which: Extreme,
         Spmm { layout, values, x, width, .. }: Spmm,
     ) -> Result<Memory> {
-        let columns = layout.structure.columns();
+        let columns = layout.structure()?.columns();
         widest!(x.dtype, N => {
             let (values, dense) = (read::<N>(values), read::<N>(x));
             by_rows(layout, x.dtype, width, |entries, _, d| {
@@ -336,7 +333,7 @@ impl Primitives for Reference {
         transposed: bool,
     ) -> Result<Memory> {
         let (won, columns, values, dense) =
-            (winning(winners), layout.structure.columns(), read::<f64>(values), read::<f64>(x));
+            (winning(winners), layout.structure()?.columns(), read::<f64>(values), read::<f64>(x));
         by_rows(layout, x.dtype, width, |entries, row, d| {
             let terms = entries.map(|e| (e, columns[e] as usize));
             let terms = terms.filter(|&(e, column)| {
@@ -363,11 +360,21 @@ impl Primitives for Reference {
         })
     }
 
-    fn masked_product(&self, [a, b, c]: [&Layout; 3], values: [&Array; 2]) -> Result<Memory> {
+    fn masked_product(
+        &self,
+        [a, b, c]: [&Layout; 3],
+        values: [&Array; 2],
+        _room: usize,
+    ) -> Result<Memory> {
         masked([(values[0], positions(a)?), (values[1], positions(b)?)], &positions(c)?)
     }
 
-    fn masked_gradient(&self, [a, b, c]: [&Layout; 3], values: [&Array; 2]) -> Result<Memory> {
+    fn masked_gradient(
+        &self,
+        [a, b, c]: [&Layout; 3],
+        values: [&Array; 2],
+        _room: usize,
+    ) -> Result<Memory> {
         let transposed = positions(b)?.into_iter().map(|(k, j)| (j, k)).collect();
         masked([(values[0], positions(c)?), (values[1], transposed)], &positions(a)?)
     }

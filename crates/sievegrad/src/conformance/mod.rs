@@ -47,7 +47,7 @@ pub enum Outcome {
         /// The largest difference, as a share of the largest element or of 1.
         error: f64,
     },
-    /// The device refuses the operation.
+    /// The device lacks a dtype that the case needs.
     Unsupported,
     /// What went wrong.
     Failed(String),
@@ -172,14 +172,10 @@ impl Case {
 
     /// The output, its gradients, and the gradients of the first of those.
     fn results(&self, device: Device, dtype: DType) -> Result<Vec<Vec<f64>>> {
-        let place = |x: &Tensor| {
-            if dtype.is_float() { x.to(device)?.requires_grad_() } else { x.to(device) }
-        };
-        let inputs = self
-            .inputs(dtype)?
-            .iter()
-            .map(|input| input.map_values(place))
-            .collect::<Result<Vec<_>>>()?;
+        let leaf =
+            |x: &Tensor| if dtype.is_float() { x.clone().requires_grad_() } else { Ok(x.clone()) };
+        let place = |input: &AnyTensor| input.to(device)?.map_values(leaf);
+        let inputs = self.inputs(dtype)?.iter().map(place).collect::<Result<Vec<_>>>()?;
         let inputs_by_reference: Vec<_> = inputs.iter().map(AnyTensor::values).collect();
         let mut results = vec![self.apply(&inputs)?.values().clone()];
         let (mut rng, mut next) = (Rng::new(11), 0);

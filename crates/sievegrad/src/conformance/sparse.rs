@@ -483,6 +483,12 @@ pub(super) fn cases() -> Result<Vec<Case>> {
         cases = table.cases;
     }
 
+    // Sizes that sparse tensor cores take, across the edges of their tiles.
+    let layer = in_format(&with_row_lengths([150, 96], |_| 48)?, Format::Nm([2, 4]))?;
+    let mut table = Table { pattern: &layer, cases };
+    table.row("sparse @ dense", &[Dense(&[96, 136])], |x| x[0].matmul(&x[1]))?;
+    cases = table.cases;
+
     let (rows, cols) = ([2, 0, 2, 1, 0], [1, 3, 1, 0, 0]);
     for count in [2, 5] {
         let build =

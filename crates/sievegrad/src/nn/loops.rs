@@ -28,7 +28,7 @@ struct WithLoops(Pattern);
 
 impl Plan for WithLoops {
     fn bytes_held(&self) -> usize {
-        self.0.bytes_held()
+        self.0.held().total()
     }
 }
 

@@ -164,6 +164,7 @@ impl Weight {
 
 /// Every element in the rising `rows` of a table.
 fn whole_rows(rows: &IndexMap, shape: &[usize], values: &Tensor) -> Result<Pattern> {
+    let rows = rows.rows()?;
     let along = |axis: usize| {
         let stride: usize = shape[axis + 1..].iter().product();
         List::collect((0..values.size()).map(

@@ -23,8 +23,9 @@ impl Tensor {
     }
 
     /// The dtype to add up a long chain of these elements in.
-    pub(crate) fn most_precise(&self) -> DType {
-        if self.dtype().is_float() { DType::F64 } else { DType::I64 }
+    pub(crate) fn most_precise(&self) -> Result<DType> {
+        let widest = self.dtype().widest();
+        Ok(if self.device().supports(widest)? { widest } else { DType::F32 })
     }
 
     /// `steps` of this tensor as floats, rounded only once if it has half precision.

@@ -1,6 +1,6 @@
 //! The table of elementwise operations: each one's formula and gradients, in one row.
 
-use sievegrad_cpu::{Number, Real};
+use sievegrad_cpu::{Real, Term};
 
 use crate::autograd::{Gradient, Recorder};
 use crate::tensor::Array;
@@ -21,7 +21,7 @@ pub(crate) trait Formula<N> {
 
 /// A row reads `Variant(parameters) "name" cost [inputs] => formula, [each input's gradient];`.
 ///
-/// In a formula the inputs are numbers of type `N`. In a gradient they are tensors, `g` is the
+/// In a formula the inputs are terms of type `N`. In a gradient they are tensors, `g` is the
 /// output's gradient, and `g.output(&y)` is the output. Gradients left off the end are zero. A
 /// formula may be followed by `, exactly` and its exact twin.
 macro_rules! table {
@@ -45,10 +45,10 @@ macro_rules! table {
                 match self { $($(Self::$Op { .. } => table!(@is_real $Kind),)*)* }
             }
 
-            $(pub fn $formula<N: $Kind>(self, backend: impl Formula<N>) {
+            $(pub fn $formula<N: $Kind + Sync>(self, backend: impl Formula<N>) {
                 match self {
                     $(Self::$Op $(($($parameter),*))? => {
-                        $($(let $parameter = N::from_f64($parameter);)*)?
+                        $($(let $parameter = N::parameter($parameter);)*)?
                         backend.apply($cost, #[inline(always)] move |$inputs| $value, table!(@exact $inputs $($exact)?))
                     })*
                     _ => unreachable!("{} is in the table's other half", self.name()),
@@ -82,25 +82,14 @@ macro_rules! table {
     (@exact $inputs:tt $exact:expr) => { Some(|$inputs| $exact) };
     (@f64 $parameter:ident) => { f64 };
     (@is_real Real) => { true };
-    (@is_real Number) => { false };
+    (@is_real Term) => { false };
 }
 
 use Elementwise::*;
 
 #[inline(always)]
-fn flag<N: Number>(holds: bool) -> N {
-    if holds { N::ONE } else { N::ZERO }
-}
-
-/// By repeated squaring. Integers wrap.
-#[inline(always)]
-fn whole_power<N: Number>(mut base: N, exponent: N) -> N {
-    let (mut power, mut exponent) = (N::ONE, exponent.to_i64() as u64);
-    while exponent > 0 {
-        power = if exponent % 2 == 1 { power.times(base) } else { power };
-        (base, exponent) = (base.times(base), exponent / 2);
-    }
-    power
+fn flag<N: Term>(holds: N::Test) -> N {
+    N::choose(holds, N::ONE, N::ZERO)
 }
 
 #[inline(always)]
@@ -114,25 +103,26 @@ fn larger_share(a: &Tensor, b: &Tensor) -> Result<Tensor> {
 }
 
 table! { |g, y|
-    exact_formula for Number {
+    exact_formula for Term {
         Add "add" 1 [a, b] => a.plus(b), [Ok(Tensor::clone(g)), Ok(Tensor::clone(g))];
         Sub "sub" 1 [a, b] => a.minus(b), [Ok(Tensor::clone(g)), g.neg()];
         Mul "mul" 1 [a, b] => a.times(b), [g.mul(&b), g.mul(&a)];
-        Neg "neg" 1 [x] => x.times(N::from_i64(-1)), [g.neg()];
+        Neg "neg" 1 [x] => x.times(N::from_f64(-1.0)), [g.neg()];
         Abs "abs" 1 [x] => x.magnitude(), [g.mul(Sign.of(&[&x])?)];
-        Sign "sign" 1 [x] => flag::<N>(x > N::ZERO).minus(flag(x < N::ZERO)), [];
+        Sign "sign" 1 [x] => flag::<N>(N::ZERO.below(x)).minus(flag(x.below(N::ZERO))), [];
         Relu "relu" 1 [x] => x.larger(N::ZERO), [WherePositive.of(&[g, &g.output(&y)])];
-        WherePositive "relu" 1 [x, test] => if test <= N::ZERO { N::ZERO } else { x },
+        WherePositive "relu" 1 [x, test] => N::choose(test.at_most(N::ZERO), N::ZERO, x),
             [WherePositive.of(&[g, &test])];
-        Choose "where" 1 [a, b, test] => if test != N::ZERO { a } else { b },
+        Choose "where" 1 [a, b, test] => N::choose(test.equals(N::ZERO), b, a),
             [test.choose(&**g, 0), test.choose(0, &**g)];
         Larger "maximum" 1 [a, b] => a.larger(b), [g.mul(larger_share(&a, &b)?), g.mul(larger_share(&b, &a)?)];
         Smaller "minimum" 1 [a, b] => a.smaller(b), [g.mul(larger_share(&b, &a)?), g.mul(larger_share(&a, &b)?)];
-        WholePower "pow" 16 [x, p] => whole_power(x, p), [];
-        Equal "eq" 1 [a, b] => flag(a == b), [];
-        NotEqual "ne" 1 [a, b] => flag(a != b), [];
-        Less "lt" 1 [a, b] => flag(a < b), [];
-        LessOrEqual "le" 1 [a, b] => flag(a <= b), [];
+        WholePower "pow" 16 [x, p] => x.whole_power(p), [];
+        Equal "eq" 1 [a, b] => flag(a.equals(b)), [];
+        NotEqual "ne" 1 [a, b] => flag(!a.equals(b)), [];
+        Less "lt" 1 [a, b] => flag(a.below(b)), [];
+        LessOrEqual "le" 1 [a, b] => flag(a.at_most(b)), [];
+        Beyond "threshold" 1 [x, limit] => flag(!(x.at_most(limit) & N::ZERO.minus(limit).at_most(x))), [];
     }
     real_formula for Real {
         Div "div" 2 [a, b] => a / b, [g.div(&b), g.mul(g.output(&y))?.div(&b)?.neg()];
@@ -149,11 +139,11 @@ table! { |g, y|
         Tanh "tanh" 8 [x] => x.tanh(), [g.mul(g.output(&y).pow(2)?.rsub(1)?)];
         Sigmoid "sigmoid" 8 [x] => N::ONE / (N::ONE + (-x).exp()),
             [g.mul(g.output(&y).mul(g.output(&y).rsub(1)?)?)];
-        Leak(slope) "leaky_relu" 1 [x, test] => if test > N::ZERO { x } else { x * slope },
+        Leak(slope) "leaky_relu" 1 [x, test] => N::choose(N::ZERO.below(test), x, x * slope),
             [Leak(slope).of(&[g, &test])];
-        Elu(alpha) "elu" 8 [x] => if x > N::ZERO { x } else { alpha * x.smaller(N::ZERO).exp_m1() },
+        Elu(alpha) "elu" 8 [x] => N::choose(N::ZERO.below(x), x, alpha * x.smaller(N::ZERO).exp_m1()),
             [EluSlope(alpha).of(&[g, &x])];
-        EluSlope(alpha) "elu" 6 [a, x] => if x > N::ZERO { a } else { a * alpha * x.exp() },
+        EluSlope(alpha) "elu" 6 [a, x] => N::choose(N::ZERO.below(x), a, a * alpha * x.exp()),
             [EluSlope(alpha).of(&[g, &x]), x.gt(0)?.choose(0, g.mul(g.output(&y))?)];
         Gelu "gelu" 16 [x] => x * x.normal_cdf(), [GeluSlope.of(&[g, &x])];
         GeluSlope "gelu" 24 [a, x] => a * (x.normal_cdf() + x * normal_density(x)),

@@ -27,6 +27,9 @@ impl Tensor {
             Shape,
             "scatter_add: shape {ours:?} needs one index per row, not shape {theirs:?}"
         );
+        if let Some(map) = rows.array.as_resident_indices(count, true)? {
+            return self.scatter_by(&map);
+        }
         self.scatter_by(&IndexMap::collect(resolve_indices(rows, 0, count)?.into_iter(), count)?)
     }
 

@@ -6,22 +6,25 @@ use std::sync::{Arc, OnceLock};
 
 use sievegrad_cpu::{List, Rows};
 
-use crate::Result;
 use crate::backend::gpu::IndexCopies;
+use crate::budget::Held;
 use crate::sparse::cached;
 use crate::tensor::{Array, shape};
+use crate::{Device, Result};
 
 /// Row numbers, all below `bound`. Whoever makes one has seen to that.
 pub(crate) struct IndexMap {
     pub id: u64,
-    positions: Positions,
+    /// Those that were made on a GPU come to the host only if they are asked for.
+    positions: OnceLock<Positions>,
+    home: Device,
+    len: usize,
     pub bound: usize,
-    /// Whether the numbers never fall.
+    /// Whether the numbers are known never to fall.
     pub ascending: bool,
     /// A byte for each number below the bound, and the bit that is set in those that are listed.
     pub marks: Option<(Arc<List<u8>>, u8)>,
     inverse: OnceLock<Arc<IndexMap>>,
-    #[cfg_attr(not(any(feature = "cuda", feature = "vulkan")), expect(dead_code))]
     pub on_gpus: IndexCopies,
 }
 
@@ -30,6 +33,16 @@ enum Positions {
     /// For positions in a flattened matrix, which can pass 2^32.
     Wide(List<usize>),
     Run(Range<usize>),
+}
+
+impl Positions {
+    fn rows(&self) -> Rows<'_> {
+        match self {
+            Positions::Narrow(positions) => Rows::Narrow(positions),
+            Positions::Wide(positions) => Rows::Wide(positions),
+            Positions::Run(positions) => Rows::Run(positions.clone()),
+        }
+    }
 }
 
 impl IndexMap {
@@ -68,58 +81,72 @@ impl IndexMap {
     }
 
     fn new(ascending: bool, positions: Positions, bound: usize) -> Arc<Self> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let id = NEXT_ID.fetch_add(1, Relaxed);
+        let len = positions.rows().count();
         Arc::new(Self {
-            id,
-            positions,
-            bound,
+            positions: positions.into(),
             ascending,
-            marks: None,
-            inverse: OnceLock::new(),
-            on_gpus: Default::default(),
+            ..Self::empty(Device::Cpu, len, bound)
         })
     }
 
-    pub fn rows(&self) -> Rows<'_> {
-        match &self.positions {
-            Positions::Narrow(positions) => Rows::Narrow(positions),
-            Positions::Wide(positions) => Rows::Wide(positions),
-            Positions::Run(positions) => Rows::Run(positions.clone()),
+    #[cfg(feature = "_gpu")]
+    pub fn made_on(home: Device, len: usize, bound: usize, on_gpus: IndexCopies) -> Arc<Self> {
+        Arc::new(Self { on_gpus, ..Self::empty(home, len, bound) })
+    }
+
+    fn empty(home: Device, len: usize, bound: usize) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            positions: OnceLock::new(),
+            home,
+            len,
+            bound,
+            ascending: false,
+            marks: None,
+            inverse: OnceLock::new(),
+            on_gpus: Default::default(),
         }
     }
 
+    /// The numbers, on the host.
+    pub fn rows(&self) -> Result<Rows<'_>> {
+        let download = || {
+            let gpu = self.home.resident()?.expect("the host lacks only what a GPU made");
+            gpu.download(self).map(Positions::Narrow)
+        };
+        cached(&self.positions, download).map(Positions::rows)
+    }
+
     pub fn len(&self) -> usize {
-        self.rows().count()
-    }
-
-    pub fn get(&self, index: usize) -> usize {
-        self.rows().get(index)
-    }
-
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = usize> {
-        let rows = self.rows();
-        (0..rows.count()).map(move |index| rows.get(index))
+        self.len
     }
 
     /// What undoes this map, which is a permutation of a pattern's entries.
     pub fn inverse(&self) -> Result<&Arc<IndexMap>> {
         cached(&self.inverse, || {
+            if let Some(gpu) = self.home.resident()? {
+                return gpu.inverse(self);
+            }
             let mut list = List::new(self.bound)?;
             let sources = &mut list[..];
-            self.iter().enumerate().for_each(|(index, position)| sources[position] = index as u32);
+            self.rows()?
+                .iter()
+                .enumerate()
+                .for_each(|(index, position)| sources[position] = index as u32);
             Ok(Self::narrow(list, self.bound))
         })
     }
 
-    /// The host memory that it and its inverse take.
-    pub fn bytes_held(&self) -> usize {
-        let own = match self.rows() {
-            Rows::Narrow(positions) => size_of_val(positions),
-            Rows::Wide(positions) => size_of_val(positions),
-            Rows::Run(_) => 0,
+    /// The memory that it and its inverse take.
+    pub fn held(&self) -> Held {
+        let host = match self.positions.get() {
+            Some(Positions::Narrow(positions)) => size_of_val(&positions[..]),
+            Some(Positions::Wide(positions)) => size_of_val(&positions[..]),
+            _ => 0,
         };
-        own + self.inverse.get().map_or(0, |inverse| inverse.bytes_held())
+        Held { host, device: self.on_gpus.bytes_held() }
+            + self.inverse.get().map(|inverse| inverse.held()).unwrap_or_default()
     }
 
     /// These places along `axis` of `x`, which has `bound` of them, off the graph.

@@ -71,7 +71,7 @@ impl AnyTensor {
 
     /// Of magnitudes. They are raised in f64, where an f32's square neither overflows nor vanishes.
     fn power_norm(&self, order: f64, axes: Axes) -> Result<Tensor> {
-        let sums = self.map_values(|x| x.to_dtype(x.most_precise())?.pow(order))?.sum(axes)?;
+        let sums = self.map_values(|x| x.to_dtype(x.most_precise()?)?.pow(order))?.sum(axes)?;
         sums.power_or_zero(order.recip())
     }
 }

@@ -267,6 +267,11 @@ impl Tensor {
     /// # Ok::<(), sievegrad::Error>(())
     /// ```
     pub fn index(&self, index: &[Select]) -> Result<Tensor> {
+        if let ([Select::List(rows)], Some((&count, rest))) = (index, self.shape().split_first())
+            && let Some(map) = rows.array.as_resident_indices(count, true)?
+        {
+            return self.gather_by(&map)?.in_shape([rows.shape(), rest].concat());
+        }
         let selection = Selection::new(index, self.shape())?;
         let Selection { spans, points, points_shape, points_at, result } = &selection;
         let (mut x, mut is_new) = (self.clone(), false);

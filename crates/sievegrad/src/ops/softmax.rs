@@ -1,5 +1,7 @@
 //! Softmax and the loss built on it, composed from other ops.
 
+use std::sync::Arc;
+
 use super::{Axes, IndexMap};
 use crate::error::ensure;
 use crate::tensor::shape::resolve_axis;
@@ -43,15 +45,25 @@ pub fn cross_entropy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
         "cross_entropy: needs logits [rows, classes] and labels [rows], not {shape:?} and {label_shape:?}"
     );
     ensure!(dtype.is_integer(), DType, "cross_entropy: labels must be integers, not {dtype}");
-    let (classes, labels) = (shape[1], labels.to_vec::<i64>()?);
+    let at_labels = places_of(labels, shape[1])?;
+    logits.in_full_precision(|x| {
+        x.log_softmax(1)?.reshape([x.size()])?.gather_by(&at_labels)?.mean(None)?.neg()
+    })
+}
+
+/// Each label's place in the flattened logits.
+fn places_of(labels: &Tensor, classes: usize) -> Result<Arc<IndexMap>> {
+    if let Some(gpu) = labels.device().resident()?
+        && let Some(columns) = labels.array.as_resident_indices(classes, false)?
+    {
+        return gpu.one_per_row(&columns);
+    }
+    let labels = labels.to_vec::<i64>()?;
     if let Some(label) = labels.iter().find(|&&label| !(0..classes as i64).contains(&label)) {
         return Err(Error::Index(format!(
             "cross_entropy: label {label} is out of range for {classes} classes"
         )));
     }
     let positions = labels.iter().enumerate().map(|(row, &label)| row * classes + label as usize);
-    let at_labels = IndexMap::collect(positions, logits.size())?;
-    logits.in_full_precision(|x| {
-        x.log_softmax(1)?.reshape([x.size()])?.gather_by(&at_labels)?.mean(None)?.neg()
-    })
+    IndexMap::collect(positions, labels.len() * classes)
 }

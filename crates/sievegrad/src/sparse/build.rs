@@ -8,6 +8,7 @@ use sievegrad_cpu::{Arrangement, Blocks, Context, Groups, List, Structure};
 
 use super::coordinates::{Keys, borrowed};
 use super::{Format, Packed, Pattern, SparseTensor};
+use crate::backend::{Arranged, Resident};
 use crate::error::ensure;
 use crate::ops::IndexMap;
 use crate::tensor::shape::matrix;
@@ -55,7 +56,65 @@ pub fn coo_nd<I: Index>(
     }
     check_values("coo", values, coordinates[0].len())?;
     let lists = (0..given).map(|axis| in_range("coo", axis, coordinates[axis], shape));
-    assemble(shape, lists.collect::<Result<_>>()?, values, Format::Coo)
+    let lists = lists.collect::<Result<Vec<_>>>()?;
+    match values.device().resident()? {
+        Some(gpu) if given == 2 => {
+            let maps: Vec<_> = lists
+                .into_iter()
+                .zip(shape)
+                .map(|(list, &size)| IndexMap::narrow(list, size))
+                .collect();
+            assemble_on(gpu, [&maps[0], &maps[1]], values)
+        }
+        _ => assemble(shape, lists, values, Format::Coo),
+    }
+}
+
+/// [`coo`] from vectors of integers. If all three are on one GPU, nothing leaves it.
+pub fn coo_of(
+    rows: &Tensor,
+    cols: &Tensor,
+    values: &Tensor,
+    shape: [usize; 2],
+) -> Result<SparseTensor> {
+    for list in [rows, cols] {
+        let (dtype, given) = (list.dtype(), list.shape());
+        ensure!(dtype.is_integer(), DType, "coo: indices must be integers, not {dtype}");
+        ensure!(given.len() == 1, Shape, "coo: indices must be vectors, not of shape {given:?}");
+    }
+    let are_alike = [rows, cols]
+        .iter()
+        .all(|list| (list.device(), list.shape()) == (values.device(), values.shape()));
+    if are_alike
+        && let Some(gpu) = values.device().resident()?
+        && let Some(rows) = rows.array.as_resident_indices(shape[0], false)?
+        && let Some(cols) = cols.array.as_resident_indices(shape[1], false)?
+    {
+        return assemble_on(gpu, [&rows, &cols], values);
+    }
+    coo(&rows.to_vec::<i64>()?, &cols.to_vec::<i64>()?, values, shape)
+}
+
+fn assemble_on(
+    gpu: &dyn Resident,
+    [rows, cols]: [&IndexMap; 2],
+    values: &Tensor,
+) -> Result<SparseTensor> {
+    let (layout, arranged) = gpu.arrange(rows, cols)?;
+    let values = match arranged {
+        Arranged::Sorted(sources) => values.gather_by(&sources)?,
+        Arranged::Merged(entries) => values.scatter_by(&entries)?,
+    };
+    SparseTensor::new(&Pattern::listing(layout, Format::Coo), &values)
+}
+
+/// `values` on a pattern that the host has just made, which goes where they are.
+fn beside(pattern: &Pattern, values: &Tensor) -> Result<SparseTensor> {
+    let device = values.device();
+    SparseTensor::new(
+        &if device.is_gpu() { pattern.moved(device)? } else { pattern.clone() },
+        values,
+    )
 }
 
 /// A CSR tensor whose row `r` has the `indices` and `values` from `indptr[r]` to `indptr[r + 1]`.
@@ -104,7 +163,7 @@ pub fn bsr<I: Index>(
     }
 }
 
-pub(crate) fn block_pattern<I: Index>(
+fn block_pattern<I: Index>(
     parts: [&[I]; 2],
     size: [usize; 2],
     shape: [usize; 2],
@@ -229,7 +288,7 @@ pub(crate) fn assemble(
     format: Format,
 ) -> Result<SparseTensor> {
     let (pattern, arrangement) = arranged_pattern(shape, lists, format)?;
-    SparseTensor::new(&pattern, &arrange(values, arrangement, pattern.nnz())?)
+    beside(&pattern, &arrange(values, arrangement, pattern.nnz())?)
 }
 
 /// The pattern that [`assemble`] makes.
@@ -277,7 +336,7 @@ fn compressed<I: Index>(
     let (structure, arrangement) =
         compressed_structure(format.name(), parts, usize::from(format != Format::Csc), shape)?;
     let values = arrange(values, arrangement, structure.nnz())?;
-    SparseTensor::new(&Pattern::listing(structure, format), &values)
+    beside(&Pattern::listing(structure, format), &values)
 }
 
 /// The `indices` are places along the axis `minor`.

@@ -9,7 +9,7 @@ use super::{Format, Merge, Packed, Pattern, SparseTensor};
 use crate::backend::Packing;
 use crate::error::ensure;
 use crate::ops::IndexMap;
-use crate::{DType, Device, Error, Result, Tensor};
+use crate::{AnyTensor, DType, Device, Error, Result, Tensor};
 
 impl SparseTensor {
     /// The same tensor in `format`. BSR and N:M store zeros to fill their blocks and groups.
@@ -21,7 +21,7 @@ impl SparseTensor {
         let packed: Packed = match format {
             Format::Bsr(size) => Blocks::new(shape, size, self.pattern.tiles(size)?)?.into(),
             Format::Nm(ratio) => {
-                match Groups::around(self.pattern.ordered_by(0)?.listing.structure(), ratio) {
+                match Groups::around(self.pattern.ordered_by(0)?.listing.structure()?, ratio) {
                     Err(StructureError::Invalid(problem))
                         if self.values.eq(0)?.sum(None)?.item()? =>
                     {
@@ -34,11 +34,8 @@ impl SparseTensor {
             }
             _ => {
                 let ordered = self.pattern.ordered_by(usize::from(format == Format::Csc))?;
-                let structure = ordered.listing.structure();
-                if format != Format::Coo
-                    && !Structure::dwarfs(structure.shape()[0], structure.nnz())
-                {
-                    structure.offsets()?;
+                if format != Format::Coo {
+                    ordered.layout().compress()?;
                 }
                 return Self::new(
                     &ordered.listing.relabelled(format).into(),
@@ -46,10 +43,9 @@ impl SparseTensor {
                 );
             }
         };
-        let pattern = Arc::new(packed).into();
         // Through a twin, so that the result does not keep the CSR view that this needs.
-        let values = self.values_at(&pattern)?.alias();
-        Self::new(&pattern.without_views()?, &values)
+        let values = self.values_at(&Arc::new(packed.afresh()).into())?.alias();
+        Self::new(&Arc::new(packed).into(), &values)
     }
 
     /// The same tensor as COO.
@@ -99,9 +95,15 @@ impl SparseTensor {
         self.map_values(|values| values.to_dtype(dtype))
     }
 
-    /// The same entries on `device`.
+    /// The same entries on `device`. If they do not fit, none are uploaded.
     pub fn to(&self, device: Device) -> Result<Self> {
-        self.map_values(|values| values.to(device))
+        if device.home() == self.device().home() {
+            return self.map_values(|values| values.to(device));
+        }
+        AnyTensor::from(self.clone()).check_fits(device, None)?;
+        let moved = Self::new(&self.pattern.moved(device)?, &self.values.to(device)?)?;
+        device.resident()?.map_or(Ok(()), |gpu| moved.pattern.upload(gpu))?;
+        Ok(moved)
     }
 
     /// The same tensor as COO if it is that, and otherwise as CSR.
@@ -125,7 +127,7 @@ impl SparseTensor {
         let (ours, (theirs, sources)) = (self.row_major()?, pattern.row_major()?);
         let mut values = ours.values;
         if !ours.pattern.shares_entries_with(&theirs) {
-            let merge = Merge::of([&ours.pattern, &theirs])?;
+            let merge = Merge::of([&ours.pattern, &theirs], values.device())?;
             let [in_ours, in_theirs] = &merge.union.maps;
             values =
                 if in_ours.len() < in_ours.bound { values.scatter_by(in_ours)? } else { values };
@@ -151,25 +153,6 @@ impl Pattern {
         let along =
             |axis: usize| List::collect(lists[axis].iter().map(|place| place / size[axis] as u32));
         Ok(Structure::from_coordinates(&Context::default(), shape, along(0)?, along(1)?)?.0)
-    }
-
-    fn without_views(&self) -> Result<Pattern> {
-        let packed: Packed = match self.packing() {
-            Some(Packing::Groups(groups)) => {
-                Groups::from_mask(groups.shape(), groups.ratio(), List::joined(&[groups.mask()])?)?
-                    .into()
-            }
-            Some(Packing::Blocks(blocks)) => {
-                return Ok(super::block_pattern(
-                    self.compressed()?,
-                    blocks.size(),
-                    blocks.shape(),
-                )?
-                .0);
-            }
-            None => return Ok(self.clone()),
-        };
-        Ok(Arc::new(packed).into())
     }
 
     /// Each entry's place among a BSR matrix's blocks, if none were cut to fit.

@@ -1,19 +1,35 @@
 //! Constructors that choose the entries themselves.
 
-use sievegrad_cpu::{List, Number, Scalar, Structure};
+use sievegrad_cpu::{List, Number, Scalar, Structure, Term};
 
 use super::build::{arranged_pattern, assemble, check_shape};
 use super::coordinates::end_to_end;
-use super::{Format, SparseTensor};
+use super::{Format, Pattern, SparseTensor};
 use crate::dtype::with_dtype;
 use crate::error::ensure;
-use crate::ops::{IndexMap, diagonal_of};
+use crate::ops::{Elementwise, IndexMap, diagonal_of};
 use crate::tensor::shape::wide_count;
 use crate::{DType, Device, Result, Rng, Tensor, concat};
 
 /// A CSR matrix with ones on the diagonal `offset` places above the main one.
 pub fn eye(shape: [usize; 2], offset: isize, dtype: DType) -> Result<SparseTensor> {
-    diags(&[Tensor::ones([], dtype)?], &[offset], Some(shape))
+    eye_on(Device::Cpu, shape, offset, dtype)
+}
+
+/// [`eye`], made on `device`.
+pub fn eye_on(
+    device: Device,
+    shape: [usize; 2],
+    offset: isize,
+    dtype: DType,
+) -> Result<SparseTensor> {
+    check_shape("eye", &shape)?;
+    let (one, (start, len)) = (Tensor::ones([], dtype)?.to(device)?, diagonal_of(shape, offset));
+    let Some(gpu) = device.resident()? else { return diags(&[one], &[offset], Some(shape)) };
+    SparseTensor::new(
+        &Pattern::listing(gpu.diagonal(shape, start, len)?, Format::Csr),
+        &one.broadcast_to([len])?,
+    )
 }
 
 /// A CSR matrix with each of `diagonals` its offset above the main one. A diagonal is a vector as
@@ -65,6 +81,17 @@ pub fn diags(
 /// A tensor whose entries, a share `density` of its elements, are chosen evenly. Floats are spread
 /// evenly from 0 to 1, and integers from 1 to 100. A matrix is CSR.
 pub fn random(shape: &[usize], density: f64, dtype: DType, rng: &mut Rng) -> Result<SparseTensor> {
+    random_on(Device::Cpu, shape, density, dtype, rng)
+}
+
+/// [`random`], made on `device`. A seed gives one matrix on every GPU, and another on the CPU.
+pub fn random_on(
+    device: Device,
+    shape: &[usize],
+    density: f64,
+    dtype: DType,
+    rng: &mut Rng,
+) -> Result<SparseTensor> {
     check_shape("random", shape)?;
     ensure!(
         (0.0..=1.0).contains(&density),
@@ -73,6 +100,11 @@ pub fn random(shape: &[usize], density: f64, dtype: DType, rng: &mut Rng) -> Res
     );
     let nnz = (density * shape.iter().map(|&size| size as f64).product::<f64>()).round() as usize;
     Structure::check_count(nnz)?;
+    if let (&[rows, cols], Some(gpu)) = (shape, device.resident()?) {
+        let mut own = Rng::new(rng.seed());
+        let (layout, values) = gpu.random([rows, cols], nnz, dtype, &mut || own.seed())?;
+        return SparseTensor::new(&Pattern::listing(layout, Format::Csr), &values.into());
+    }
     let lists = rng.drawing(|rng| match density > 0.2 {
         true => choose_in_turn(shape, nnz, rng),
         false => draw_until_distinct(shape, nnz, rng),
@@ -81,7 +113,7 @@ pub fn random(shape: &[usize], density: f64, dtype: DType, rng: &mut Rng) -> Res
         true => rng.uniform([nnz], 0.0, 1.0, dtype)?,
         false => rng.uniform([nnz], 1.0, 101.0, DType::F64)?.to_dtype(dtype)?,
     };
-    assemble(shape, lists, &values, Format::Csr)
+    assemble(shape, lists, &values.to(device)?, Format::Csr)
 }
 
 /// Knuth's selection sampling, which visits every element.
@@ -135,6 +167,12 @@ fn unflattened(shape: &[usize], places: &[usize]) -> Result<Vec<List<u32>>> {
 /// The elements whose magnitude is above `threshold`, and any NaNs. A matrix is CSR.
 pub fn from_dense(dense: &Tensor, threshold: f64) -> Result<SparseTensor> {
     check_shape("from_dense", dense.shape())?;
+    if let (&[rows, cols], Some(gpu)) = (dense.shape(), dense.device().resident()?) {
+        let (layout, places) =
+            gpu.where_set(&dense.is_above("from_dense", threshold)?.array, [rows, cols])?;
+        let values = dense.in_shape([dense.size()])?.gather_by(&places)?;
+        return SparseTensor::new(&Pattern::listing(layout, Format::Csr), &values);
+    }
     let places = dense.places_above("from_dense", threshold)?;
     let values = dense
         .in_shape([dense.size()])?
@@ -142,16 +180,29 @@ pub fn from_dense(dense: &Tensor, threshold: f64) -> Result<SparseTensor> {
     assemble(dense.shape(), unflattened(dense.shape(), &places)?, &values, Format::Csr)
 }
 
+fn check_threshold(op: &str, threshold: f64) -> Result<()> {
+    ensure!(threshold >= 0.0, Invalid, "{op}: threshold {threshold} is not 0 or more");
+    Ok(())
+}
+
 impl Tensor {
-    /// Where in the flattened tensor the magnitude is above `threshold`, or NaN.
+    /// Whether each element's magnitude is above `threshold`, or NaN.
+    pub(crate) fn is_above(&self, op: &str, threshold: f64) -> Result<Tensor> {
+        check_threshold(op, threshold)?;
+        let dtype = if self.dtype() == DType::Bool { DType::I32 } else { self.dtype() };
+        let limit = Tensor::scalar(threshold)?.to_dtype(dtype)?.to(self.device())?;
+        Elementwise::Beyond.giving(DType::Bool, &[self, &limit])
+    }
+
+    /// Where in the flattened tensor [`is_above`](Self::is_above) holds.
     pub(crate) fn places_above(&self, op: &str, threshold: f64) -> Result<List<usize>> {
-        ensure!(threshold >= 0.0, Invalid, "{op}: threshold {threshold} is not 0 or more");
-        if !matches!(self.device(), Device::Cpu | Device::Reference) {
-            return Err(self.array.backend()?.unsupported(op));
+        if self.device().is_gpu() {
+            return self.is_above(op, threshold)?.to(Device::Cpu)?.places_above(op, 0.0);
         }
+        check_threshold(op, threshold)?;
         with_dtype!(self.dtype(), T => {
             // Rounded as the elements were, so that an f32 0.1 is not above a threshold of 0.1.
-            let limit = if self.dtype() == DType::Bool { Number::from_f64(threshold) } else { T::convert(threshold).widen() };
+            let limit = if self.dtype() == DType::Bool { Term::from_f64(threshold) } else { T::convert(threshold).widen() };
             let is_kept = |element: &T| !((element.widen() <= limit) & (element.widen() >= limit.times(Number::from_i64(-1))));
             let elements = self.array.host::<T>();
             let count = elements.iter().filter(|element| is_kept(element)).count();

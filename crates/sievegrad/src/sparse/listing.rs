@@ -2,11 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use sievegrad_cpu::{Context, List, Structure};
+use sievegrad_cpu::Structure;
 
-use super::cache::Identity;
-use super::{Format, cached};
-use crate::backend::gpu::StructureCopies;
+use super::{Format, Layout, cached};
+use crate::budget::Held;
 use crate::ops::IndexMap;
 use crate::tensor::Array;
 use crate::{Result, Tensor};
@@ -27,47 +26,10 @@ struct Orders {
     second: OnceLock<(Layout, Arc<IndexMap>)>,
 }
 
-/// Entries in row-major order, as kernels take them. For CSC, this is the transposed matrix.
-pub(crate) struct Layout {
-    pub structure: Structure,
-    pub identity: Identity,
-    /// Each entry's row, and its column.
-    maps: [OnceLock<Arc<IndexMap>>; 2],
-    #[cfg_attr(not(any(feature = "cuda", feature = "vulkan")), expect(dead_code))]
-    pub on_gpus: StructureCopies,
-}
-
-impl From<Structure> for Layout {
-    fn from(structure: Structure) -> Self {
-        Self {
-            structure,
-            identity: Identity::new(),
-            maps: Default::default(),
-            on_gpus: Default::default(),
-        }
-    }
-}
-
-impl Layout {
-    /// Each entry's place along `axis`.
-    pub fn along(&self, axis: usize) -> Result<&Arc<IndexMap>> {
-        cached(&self.maps[axis], || {
-            let places =
-                if axis == 0 { self.structure.entry_rows()? } else { self.structure.columns() };
-            Ok(IndexMap::narrow(List::joined(&[places])?, self.structure.shape()[axis]))
-        })
-    }
-
-    fn bytes_held(&self) -> usize {
-        self.structure.bytes_held()
-            + self.maps.iter().filter_map(OnceLock::get).map(|map| map.bytes_held()).sum::<usize>()
-    }
-}
-
 impl Listing {
-    pub fn new(structure: Structure, format: Format) -> Self {
+    pub fn new(layout: impl Into<Layout>, format: Format) -> Self {
         Self {
-            orders: Arc::new(Orders { first: structure.into(), second: OnceLock::new() }),
+            orders: Arc::new(Orders { first: layout.into(), second: OnceLock::new() }),
             second: false,
             format,
         }
@@ -90,17 +52,14 @@ impl Listing {
         }
     }
 
-    pub fn structure(&self) -> &Structure {
-        &self.layout().structure
+    /// The entries, on the host.
+    pub fn structure(&self) -> Result<&Structure> {
+        self.layout().structure()
     }
 
-    pub fn bytes_held(&self) -> usize {
-        let second = self
-            .orders
-            .second
-            .get()
-            .map_or(0, |(layout, map)| layout.bytes_held() + map.bytes_held());
-        self.orders.first.bytes_held() + second
+    pub fn held(&self) -> Held {
+        let second = self.orders.second.get().map(|(layout, map)| layout.held() + map.held());
+        self.orders.first.held() + second.unwrap_or_default()
     }
 
     /// The same layout, read as `format`. Between CSC and the others, that transposes.
@@ -113,11 +72,7 @@ impl Listing {
         if axis == self.major_axis() {
             return Ok(Ordered { listing: self.relabelled(Format::Csr), sources: None });
         }
-        let (_, to_second) = cached(&self.orders.second, || {
-            let (structure, sources) = self.orders.first.structure.transpose(&Context::default())?;
-            let nnz = structure.nnz();
-            Ok((structure.into(), IndexMap::narrow(sources, nnz)))
-        })?;
+        let (_, to_second) = cached(&self.orders.second, || self.orders.first.transpose())?;
         let sources = if self.second { to_second.inverse()? } else { to_second };
         Ok(Ordered {
             listing: Self { second: !self.second, ..self.relabelled(Format::Csr) },

@@ -9,8 +9,8 @@ use super::cache::{Plan, for_pair};
 use super::coordinates::{Keys, borrowed, end_to_end, picked};
 use super::pattern::Kind;
 use super::{Format, Pattern, cached};
-use crate::Result;
 use crate::ops::IndexMap;
+use crate::{Device, Result};
 
 /// A row-major pattern, and two maps between its entries and each operand's.
 pub(crate) struct Overlap {
@@ -27,7 +27,7 @@ pub(crate) struct Merge {
 impl Overlap {
     fn bytes_held(&self) -> usize {
         let tags = self.maps[0].marks.as_ref().map_or(0, |(tags, _)| tags.len());
-        tags + self.pattern.bytes_held() + self.maps[0].bytes_held() + self.maps[1].bytes_held()
+        tags + (self.pattern.held() + self.maps[0].held() + self.maps[1].held()).total()
     }
 }
 
@@ -38,10 +38,10 @@ impl Plan for Merge {
 }
 
 impl Merge {
-    /// For two row-major patterns of one shape.
-    pub fn of(both: [&Pattern; 2]) -> Result<Arc<Self>> {
+    /// For two row-major patterns of one shape, whose values are on `device`.
+    pub fn of(both: [&Pattern; 2], device: Device) -> Result<Arc<Self>> {
         for_pair(both.map(Pattern::identity), || {
-            Ok(Self { union: unite(both)?, intersection: OnceLock::new() })
+            Ok(Self { union: unite(both, device)?, intersection: OnceLock::new() })
         })
     }
 
@@ -50,7 +50,7 @@ impl Merge {
         cached(&self.intersection, || {
             let Overlap { pattern, maps } = &self.union;
             let (lens, [ours, theirs]) =
-                (maps.each_ref().map(|map| map.len()), maps.each_ref().map(|map| map.rows()));
+                (maps.each_ref().map(|map| map.len()), [maps[0].rows()?, maps[1].rows()?]);
             let count = lens[0] + lens[1] - pattern.nnz();
             let mut lists = [List::new(count)?, List::new(count)?, List::new(count)?];
             let ([in_ours, in_theirs, in_union], mut at, mut len) =
@@ -84,12 +84,18 @@ impl Merge {
     }
 }
 
-fn unite([a, b]: [&Pattern; 2]) -> Result<Overlap> {
+fn unite([a, b]: [&Pattern; 2], device: Device) -> Result<Overlap> {
+    if let (Kind::Listed(ours), Kind::Listed(theirs), Some(gpu)) =
+        (&a.kind, &b.kind, device.resident()?)
+    {
+        let (layout, maps) = gpu.union([ours.layout(), theirs.layout()])?;
+        return Ok(Overlap { pattern: Pattern::listing(layout, Format::Csr), maps });
+    }
     let len = a.nnz() + b.nnz();
     if let (Kind::Listed(ours), Kind::Listed(theirs)) = (&a.kind, &b.kind)
         && !Structure::dwarfs(a.shape()[0], len)
     {
-        let merged = union(&Context::default(), [ours.structure(), theirs.structure()])?;
+        let merged = union(&Context::default(), [ours.structure()?, theirs.structure()?])?;
         let (tags, [ours, theirs]) = (Arc::new(merged.tags), merged.places);
         let maps = [IndexMap::marked(ours, &tags, 1), IndexMap::marked(theirs, &tags, 2)];
         return Ok(Overlap { pattern: Pattern::listing(merged.structure, Format::Csr), maps });

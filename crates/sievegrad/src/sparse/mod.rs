@@ -7,6 +7,7 @@ mod coordinates;
 mod display;
 mod footprint;
 mod generate;
+mod layout;
 mod listing;
 mod merge;
 mod packed;
@@ -14,15 +15,16 @@ mod pattern;
 
 use std::sync::OnceLock;
 
-pub use build::{Builder, Index, bsr, coo, coo_nd, csc, csr, nm};
-pub(crate) use build::{assemble, block_pattern, check_shape};
+pub use build::{Builder, Index, bsr, coo, coo_nd, coo_of, csc, csr, nm};
+pub(crate) use build::{assemble, check_shape};
 pub(crate) use cache::{Plan, for_pair};
 pub use cache::{cache_nbytes, set_cache_limit};
 pub(crate) use coordinates::{Keys, borrowed, entries_of_rows, join, numbers_where, picked};
-pub use generate::{diags, eye, from_dense, random};
-pub(crate) use listing::{Layout, Listing, Ordered};
+pub use generate::{diags, eye, eye_on, from_dense, random, random_on};
+pub(crate) use layout::Layout;
+pub(crate) use listing::{Listing, Ordered};
 pub(crate) use merge::Merge;
-use packed::Packed;
+pub(crate) use packed::Packed;
 pub(crate) use pattern::Kind;
 pub use pattern::{Format, Pattern};
 
@@ -128,9 +130,10 @@ impl SparseTensor {
         self.pattern.nbytes() + self.values.nbytes()
     }
 
-    /// The bytes of cached views and plans.
+    /// The host memory of cached views and plans.
     pub fn plan_nbytes(&self) -> usize {
-        self.pattern.plan_nbytes() + self.values.array.cached_bytes()
+        self.pattern.plan_nbytes()
+            + self.values.array.held().host.saturating_sub(self.values.nbytes())
     }
 
     /// This tensor as a leaf that collects gradients.

@@ -7,6 +7,8 @@ use sievegrad_cpu::{Blocks, Context, Groups, List};
 use super::{Format, Listing, Ordered, cached};
 use crate::Result;
 use crate::backend::Packing;
+use crate::backend::gpu::PackedCopies;
+use crate::budget::Held;
 use crate::ops::IndexMap;
 
 #[expect(clippy::large_enum_variant, reason = "there is one per pattern, behind an Arc")]
@@ -16,7 +18,8 @@ enum Compact {
 }
 
 pub(crate) struct Packed {
-    compact: Compact,
+    compact: Arc<Compact>,
+    pub on_gpus: PackedCopies,
     /// The entries by rows, and by columns.
     views: [OnceLock<Ordered>; 2],
     /// Each entry's row and column, where they are not the view's.
@@ -27,20 +30,26 @@ pub(crate) struct Packed {
 
 impl From<Blocks> for Packed {
     fn from(blocks: Blocks) -> Self {
-        Self::new(Compact::Blocks(blocks))
+        Self::new(Compact::Blocks(blocks).into())
     }
 }
 
 impl From<Groups> for Packed {
     fn from(groups: Groups) -> Self {
-        Self::new(Compact::Groups(groups))
+        Self::new(Compact::Groups(groups).into())
     }
 }
 
 impl Packed {
-    fn new(compact: Compact) -> Self {
+    /// The same entries, with nothing cached.
+    pub fn afresh(&self) -> Self {
+        Self::new(self.compact.clone())
+    }
+
+    fn new(compact: Arc<Compact>) -> Self {
         Self {
             compact,
+            on_gpus: Default::default(),
             views: Default::default(),
             coordinates: OnceLock::new(),
             transpose: OnceLock::new(),
@@ -48,7 +57,7 @@ impl Packed {
     }
 
     pub fn packing(&self) -> Packing<'_> {
-        match &self.compact {
+        match &*self.compact {
             Compact::Blocks(blocks) => Packing::Blocks(blocks),
             Compact::Groups(groups) => Packing::Groups(groups),
         }
@@ -56,14 +65,14 @@ impl Packed {
 
     /// The format, the shape and the number of entries.
     pub fn outline(&self) -> (Format, [usize; 2], usize) {
-        match &self.compact {
+        match &*self.compact {
             Compact::Blocks(blocks) => (Format::Bsr(blocks.size()), blocks.shape(), blocks.nnz()),
             Compact::Groups(groups) => (Format::Nm(groups.ratio()), groups.shape(), groups.nnz()),
         }
     }
 
     pub fn nbytes(&self) -> usize {
-        match &self.compact {
+        match &*self.compact {
             Compact::Blocks(blocks) => {
                 (blocks.grid().shape()[0] + 1 + blocks.grid().nnz()) * size_of::<u32>()
             }
@@ -71,24 +80,23 @@ impl Packed {
         }
     }
 
-    pub fn bytes_held(&self) -> usize {
-        let own = match &self.compact {
+    pub fn held(&self) -> Held {
+        let own = match &*self.compact {
             Compact::Blocks(blocks) => blocks.bytes_held(),
             Compact::Groups(_) => self.nbytes(),
         };
-        let by_rows = self.views[0].get().map_or(0, |view| view.listing.bytes_held());
-        // An N:M pattern's map by columns is its view's own.
-        let maps = self.views.iter().filter(|_| matches!(self.compact, Compact::Blocks(_)));
-        let maps: usize =
-            maps.filter_map(|view| view.get()?.sources.as_ref()).map(|map| map.bytes_held()).sum();
         let coordinates = self.coordinates.get().map_or(0, |[rows, _]| 2 * size_of_val(&rows[..]));
-        let transpose =
-            self.transpose.get().map_or(0, |(packed, map)| packed.bytes_held() + map.bytes_held());
-        own + by_rows + maps + coordinates + transpose
+        let by_rows = self.views[0].get().map(|view| view.listing.held());
+        // An N:M pattern's map by columns is its view's own.
+        let maps = self.views.iter().filter(|_| matches!(*self.compact, Compact::Blocks(_)));
+        let maps = maps.filter_map(|view| view.get()?.sources.as_ref()).map(|map| map.held());
+        let transpose = self.transpose.get().map(|(packed, map)| packed.held() + map.held());
+        Held { host: own + coordinates, device: self.on_gpus.bytes_held() }
+            + maps.chain(by_rows).chain(transpose).sum()
     }
 
     pub fn ordered_by(&self, axis: usize) -> Result<&Ordered> {
-        cached(&self.views[axis], || match (axis, &self.compact) {
+        cached(&self.views[axis], || match (axis, &*self.compact) {
             (0, Compact::Groups(groups)) => {
                 Ok(Ordered { listing: Listing::new(groups.by_rows()?, Format::Csr), sources: None })
             }
@@ -103,9 +111,10 @@ impl Packed {
                 let by_rows = self.ordered_by(0)?;
                 let mut by_columns = by_rows.listing.ordered_by(1)?;
                 if let (Some(first), Some(second)) = (&by_rows.sources, &mut by_columns.sources) {
+                    let (bound, first, entries) = (first.bound, first.rows()?, second.clone());
                     *second = IndexMap::collect(
-                        second.iter().map(|entry| first.get(entry)),
-                        first.bound,
+                        entries.rows()?.iter().map(|entry| first.get(entry)),
+                        bound,
                     )?;
                 }
                 Ok(by_columns)
@@ -115,11 +124,12 @@ impl Packed {
 
     pub fn coordinates(&self) -> Result<[&[u32]; 2]> {
         let view = self.ordered_by(0)?;
-        let in_view = [view.listing.structure().entry_rows()?, view.listing.structure().columns()];
+        let in_view =
+            [view.listing.structure()?.entry_rows()?, view.listing.structure()?.columns()];
         let Some(sources) = &view.sources else { return Ok(in_view) };
         let restore = |places: &[u32]| {
             Ok::<_, crate::Error>(List::collect(
-                sources.inverse()?.iter().map(|entry| places[entry]),
+                sources.inverse()?.rows()?.iter().map(|entry| places[entry]),
             )?)
         };
         Ok(cached(&self.coordinates, || Ok([restore(in_view[0])?, restore(in_view[1])?]))?
@@ -130,7 +140,7 @@ impl Packed {
     /// A block pattern's transpose, and the number that each of its entries has here. The transpose
     /// of an N:M matrix is not N:M.
     pub fn transpose(&self) -> Result<Option<&(Arc<Packed>, Arc<IndexMap>)>> {
-        let Compact::Blocks(blocks) = &self.compact else { return Ok(None) };
+        let Compact::Blocks(blocks) = &*self.compact else { return Ok(None) };
         let transpose = || {
             let (transposed, sources) = blocks.transpose(&Context::default())?;
             Ok((Arc::new(transposed.into()), IndexMap::narrow(sources, blocks.nnz())))

@@ -3,15 +3,16 @@
 use std::fmt;
 use std::sync::Arc;
 
-use sievegrad_cpu::{List, Structure};
+use sievegrad_cpu::List;
 
 use super::cache::Identity;
 use super::coordinates::{Coordinates, borrowed};
-use super::{Listing, Ordered, Packed};
+use super::{Layout, Listing, Ordered, Packed};
 use crate::backend::Packing;
+use crate::budget::Held;
 use crate::ops::IndexMap;
 use crate::tensor::shape::{self, Shape};
-use crate::{Error, Result};
+use crate::{Device, Error, Result};
 
 /// How a pattern lists its entries.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -106,7 +107,7 @@ pub(crate) enum Kind {
 impl From<Listing> for Pattern {
     fn from(listing: Listing) -> Self {
         Self {
-            shape: listing.rows_first(listing.structure().shape())[..].into(),
+            shape: listing.rows_first(listing.layout().shape)[..].into(),
             kind: Kind::Listed(listing),
         }
     }
@@ -119,8 +120,8 @@ impl From<Arc<Packed>> for Pattern {
 }
 
 impl Pattern {
-    pub(crate) fn listing(structure: Structure, format: Format) -> Self {
-        Listing::new(structure, format).into()
+    pub(crate) fn listing(layout: impl Into<Layout>, format: Format) -> Self {
+        Listing::new(layout, format).into()
     }
 
     /// `lists` are sorted, unique and in range, and there are not two of them.
@@ -139,7 +140,7 @@ impl Pattern {
     /// The number of entries.
     pub fn nnz(&self) -> usize {
         match &self.kind {
-            Kind::Listed(listing) => listing.structure().nnz(),
+            Kind::Listed(listing) => listing.layout().nnz,
             Kind::Packed(packed) => packed.outline().2,
             Kind::Tensor(coordinates) => coordinates.lists[0].len(),
         }
@@ -158,7 +159,7 @@ impl Pattern {
     pub fn coordinates(&self) -> Result<Vec<&[u32]>> {
         Ok(match &self.kind {
             Kind::Listed(listing) => listing
-                .rows_first([listing.structure().entry_rows()?, listing.structure().columns()])
+                .rows_first([listing.structure()?.entry_rows()?, listing.structure()?.columns()])
                 .into(),
             Kind::Packed(packed) => packed.coordinates()?.into(),
             Kind::Tensor(coordinates) => borrowed(&coordinates.lists),
@@ -168,9 +169,9 @@ impl Pattern {
     /// A matrix's `[indptr, indices]`: by columns for CSC, of the blocks for BSR, and otherwise by rows.
     pub fn compressed(&self) -> Result<[&[u32]; 2]> {
         let structure = match (&self.kind, self.packing()) {
-            (Kind::Listed(listing), _) => listing.structure(),
+            (Kind::Listed(listing), _) => listing.structure()?,
             (_, Some(Packing::Blocks(blocks))) => blocks.grid(),
-            (Kind::Packed(packed), _) => packed.ordered_by(0)?.listing.structure(),
+            (Kind::Packed(packed), _) => packed.ordered_by(0)?.listing.structure()?,
             (Kind::Tensor(_), _) => return Err(self.not_a_matrix("compressed")),
         };
         Ok([structure.offsets()?, structure.columns()])
@@ -181,7 +182,7 @@ impl Pattern {
         match &self.kind {
             Kind::Packed(packed) => packed.nbytes(),
             Kind::Listed(listing) if listing.format != Format::Coo => {
-                (listing.structure().shape()[0] + 1 + self.nnz()) * size_of::<u32>()
+                (listing.layout().shape[0] + 1 + self.nnz()) * size_of::<u32>()
             }
             _ => self.shape.len() * self.nnz() * size_of::<u32>(),
         }
@@ -189,15 +190,27 @@ impl Pattern {
 
     /// The host memory that cached views and plans take, beyond [`nbytes`](Self::nbytes).
     pub fn plan_nbytes(&self) -> usize {
-        self.bytes_held().saturating_sub(self.nbytes())
+        self.held().host.saturating_sub(self.nbytes())
     }
 
-    pub(crate) fn bytes_held(&self) -> usize {
+    pub(crate) fn held(&self) -> Held {
         match &self.kind {
-            Kind::Listed(listing) => listing.bytes_held(),
-            Kind::Packed(packed) => packed.bytes_held(),
-            Kind::Tensor(_) => self.nbytes(),
+            Kind::Listed(listing) => listing.held(),
+            Kind::Packed(packed) => packed.held(),
+            Kind::Tensor(_) => Held::on_host(self.nbytes()),
         }
+    }
+
+    /// The same entries for a tensor that goes to `device`. They share no plans, so that each
+    /// device's memory goes with the last tensor on it.
+    pub(crate) fn moved(&self, device: Device) -> Result<Pattern> {
+        Ok(match &self.kind {
+            Kind::Listed(listing) => {
+                Self::listing(listing.layout().moved(device.home())?, listing.format)
+            }
+            Kind::Packed(packed) => Arc::new(packed.afresh()).into(),
+            Kind::Tensor(_) => self.clone(),
+        })
     }
 
     pub(crate) fn packing(&self) -> Option<Packing<'_>> {
@@ -275,6 +288,13 @@ impl Pattern {
                 .layout()
                 .along(usize::from(strides[listing.major_axis()] == 0))
                 .cloned();
+        }
+        if let Kind::Listed(listing) = &self.kind
+            && shape == self.shape()
+            && u32::try_from(bound).is_ok()
+            && let Some(gpu) = listing.layout().home.resident()?
+        {
+            return gpu.flattened(listing.layout(), listing.format == Format::Csc);
         }
         match self.coordinates()?[..] {
             [rows, cols] => {

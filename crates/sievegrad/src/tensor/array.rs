@@ -6,6 +6,7 @@ use sievegrad_cpu::{Buffer, PackedValues, Scalar};
 
 use super::shape::{Shape, element_count};
 use crate::backend::{Backend, gpu};
+use crate::budget::Held;
 use crate::error::ensure;
 use crate::ops::IndexMap;
 use crate::{DType, Device, Result};
@@ -25,11 +26,13 @@ struct Storage {
     /// These elements in another order, and the id of that order.
     reordered: OnceLock<(u64, Array)>,
     packed: PackedValues,
+    /// These elements as row numbers on a GPU, and whether negative ones counted from the end.
+    as_indices: OnceLock<(bool, Arc<IndexMap>)>,
 }
 
 pub(crate) enum Memory {
     Host(Buffer),
-    #[cfg_attr(not(any(feature = "cuda", feature = "vulkan")), expect(dead_code))]
+    #[cfg_attr(not(feature = "_gpu"), expect(dead_code))]
     Gpu(gpu::Buffer),
 }
 
@@ -52,6 +55,7 @@ impl Array {
             device,
             reordered: OnceLock::new(),
             packed: Default::default(),
+            as_indices: OnceLock::new(),
         });
         Self { storage, shape: shape.into(), dtype }
     }
@@ -101,7 +105,7 @@ impl Array {
             *self = self.sibling(backend.concat(&[self], 1)?, &self.shape);
         }
         let storage = Arc::get_mut(&mut self.storage).expect("a fresh copy is not shared");
-        (storage.reordered, storage.packed) = Default::default();
+        (storage.reordered, storage.packed, storage.as_indices) = Default::default();
         backend.overwrite_rows(&mut storage.memory, map, rows)
     }
 
@@ -126,7 +130,7 @@ impl Array {
         }
         let bytes = self.len() * self.dtype.size();
         let memory = match self.memory() {
-            Memory::Host(buffer) => device.backend()?.upload(buffer.as_slice())?,
+            Memory::Host(buffer) => device.backend()?.upload(buffer.as_slice(), self.dtype)?,
             Memory::Gpu(buffer) if device == Device::Cpu => {
                 Memory::Host(gpu::download(buffer, bytes)?)
             }
@@ -150,10 +154,32 @@ impl Array {
         &self.storage.packed
     }
 
-    /// The memory of the copies that are kept with these elements.
-    pub fn cached_bytes(&self) -> usize {
-        let reordered = self.storage.reordered.get().map(|(_, array)| array);
-        self.packed().bytes()
-            + reordered.map_or(0, |copy| copy.len() * copy.dtype.size() + copy.cached_bytes())
+    /// These integers as row numbers below `bound`, if they are on a GPU and all in range. They are
+    /// checked there, once. With `from_the_end`, negative ones count back from the bound.
+    pub fn as_resident_indices(
+        &self,
+        bound: usize,
+        from_the_end: bool,
+    ) -> Result<Option<Arc<IndexMap>>> {
+        let is_candidate = self.dtype.is_integer() && u32::try_from(bound).is_ok();
+        let Some(gpu) = self.device().resident()?.filter(|_| is_candidate) else { return Ok(None) };
+        let kept = self.storage.as_indices.get();
+        if let Some((_, map)) = kept.filter(|(own, map)| (*own, map.bound) == (from_the_end, bound))
+        {
+            return Ok(Some(map.clone()));
+        }
+        let checked = gpu.checked(self, bound, from_the_end)?;
+        Ok(checked.inspect(|map| drop(self.storage.as_indices.set((from_the_end, map.clone())))))
+    }
+
+    /// The memory of these elements, and of the copies that are kept with them.
+    pub fn held(&self) -> Held {
+        let Storage { memory, reordered, packed, as_indices, .. } = &*self.storage;
+        let own = match memory {
+            Memory::Host(_) => Held::on_host(self.len() * self.dtype.size() + packed.bytes()),
+            Memory::Gpu(buffer) => Held { host: 0, device: buffer.bytes_held() as usize },
+        };
+        own + reordered.get().map(|(_, copy)| copy.held()).unwrap_or_default()
+            + as_indices.get().map(|(_, map)| map.held()).unwrap_or_default()
     }
 }

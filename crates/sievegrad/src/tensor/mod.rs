@@ -46,7 +46,8 @@ impl Tensor {
         let (shape, len) = (shape.as_ref(), bytes.len() / dtype.size());
         let fits = bytes.len().is_multiple_of(dtype.size()) && len == shape::element_count(shape)?;
         ensure!(fits, Shape, "tensor: {len} elements do not fill shape {shape:?}");
-        Ok(Array::new(Device::Cpu.backend()?.upload(bytes)?, shape, dtype, Device::Cpu).into())
+        Ok(Array::new(Device::Cpu.backend()?.upload(bytes, dtype)?, shape, dtype, Device::Cpu)
+            .into())
     }
 
     /// The tensor whose element number `i`, in row-major order, is `element(i)`.

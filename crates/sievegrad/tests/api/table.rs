@@ -7,35 +7,18 @@ use sievegrad::{DType, Device, Format, GradCheck, Rng, grad, gradcheck, random};
 
 use super::*;
 
-/// How many checks of each op passed on `device`, and how many it does not support.
-fn run_table(device: Device, op: &str) -> (usize, usize) {
-    let (mut passed, mut unsupported, mut failures) = (0, 0, Vec::new());
-    for case in cases().unwrap().iter().filter(|case| case.op.contains(op)) {
+#[test]
+fn the_cpu_matches_the_reference_on_every_op() {
+    let (mut passed, mut failures) = (0, Vec::new());
+    for case in cases().unwrap() {
         for dtype in case.dtypes() {
-            match case.check(device, dtype) {
+            match case.check(Device::Cpu, dtype) {
                 Outcome::Passed { .. } => passed += 1,
-                Outcome::Unsupported => unsupported += 1,
-                Outcome::Failed(problem) => failures.push(format!("{case}, {dtype}: {problem}")),
+                outcome => failures.push(format!("{case}, {dtype}: {outcome:?}")),
             }
         }
     }
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
-    (passed, unsupported)
-}
-
-#[test]
-fn the_cpu_matches_the_reference_on_every_op() {
-    let (passed, unsupported) = run_table(Device::Cpu, "");
-    assert!(passed > 10_000 && unsupported == 0);
-}
-
-#[cfg(feature = "vulkan")]
-#[test]
-#[ignore = "needs a Vulkan adapter"]
-fn vulkan_matches_the_reference_on_the_ops_that_it_has() {
-    for op in ["sparse @ dense", "sparse.T @ dense", "sparse @ vector", "sddmm"] {
-        assert!(run_table(Device::Vulkan(0), op).0 > 10, "{op} did not run");
-    }
+    assert!(failures.is_empty() && passed > 10_000, "{}", failures.join("\n"));
 }
 
 /// Compares the result, its dtype and its gradients with those of the dense computation.

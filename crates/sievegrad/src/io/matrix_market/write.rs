@@ -12,7 +12,7 @@ pub(crate) fn lines(tensor: &AnyTensor) -> Result<Lines> {
         Shape,
         "Matrix Market holds a vector or a matrix, not shape {shape:?}; use .npz or .safetensors"
     );
-    let tensor = match tensor.to_dtype(tensor.values().most_precise())? {
+    let tensor = match tensor.to(crate::Device::Cpu)?.to_dtype(tensor.dtype().widest())? {
         AnyTensor::Sparse(sparse) => sparse.to_coo()?.into(),
         dense => dense,
     };

@@ -31,7 +31,7 @@ impl Lines {
         let values = self
             .values
             .as_ref()
-            .map(|values| values.to_dtype(values.most_precise()))
+            .map(|values| values.to(crate::Device::Cpu)?.to_dtype(values.dtype().widest()))
             .transpose()?;
         let write = |out: &mut dyn Write| match &values {
             Some(reals) if reals.dtype() == DType::F64 => {

@@ -4,7 +4,7 @@ use sievegrad_cpu::{List, Structure};
 
 use crate::error::ensure;
 use crate::ops::{Axes, IndexMap, Operand, scatter_sum};
-use crate::sparse::{Keys, Merge, assemble, join, picked};
+use crate::sparse::{Keys, Kind, Merge, assemble, join, picked};
 use crate::tensor::shape;
 use crate::{Error, Format, Pattern, Result, SparseTensor, Tensor};
 
@@ -100,6 +100,14 @@ impl SparseTensor {
     /// The tensor without the entries whose magnitude is `threshold` or less.
     pub fn drop_small(&self, threshold: f64) -> Result<Self> {
         let a = self.row_major()?;
+        if let (Kind::Listed(listing), Some(gpu)) = (&a.pattern().kind, a.device().resident()?) {
+            let (layout, kept) =
+                gpu.filter(listing.layout(), &a.values().is_above("drop_small", threshold)?.array)?;
+            return Self::new(
+                &Pattern::listing(layout, listing.format),
+                &a.values().gather_by(&kept)?,
+            );
+        }
         a.only(List::collect(
             a.values().places_above("drop_small", threshold)?.iter().map(|&entry| entry as u32),
         )?)
@@ -145,7 +153,7 @@ impl SparseTensor {
         );
         let prepare = |a: &Self| a.to_dtype(dtype)?.stretched(&shape)?.row_major();
         let (a, b) = (prepare(self)?, prepare(other)?);
-        let merge = Merge::of([a.pattern(), b.pattern()])?;
+        let merge = Merge::of([a.pattern(), b.pattern()], a.device())?;
         let [ours, theirs] = merge.union.maps.clone();
         let values = scatter_sum(&[(ours, a.values().clone()), (theirs, b.values().clone())], 0)?;
         Self::new(
@@ -174,7 +182,7 @@ impl SparseTensor {
             a.values().gather_by(ours)?.mul(b.values().gather_by(theirs)?)
         };
         if a.shape() == b.shape() {
-            let merge = Merge::of([a.pattern(), b.pattern()])?;
+            let merge = Merge::of([a.pattern(), b.pattern()], a.device())?;
             let common = merge.intersection()?;
             return Self::new(&common.pattern.relabelled(format), &product(&common.maps)?);
         }

@@ -58,7 +58,7 @@ fn extreme(which: Extreme, listing: &Listing, values: &Tensor, x: &Tensor) -> Re
         which,
         Spmm { layout, values: &values.array, x: &x.array, heads: 1, width },
     )?;
-    let best = x.array.sibling(memory, &[layout.structure.shape()[0], width]);
+    let best = x.array.sibling(memory, &[layout.shape[0], width]);
     let won = Arc::new(Won {
         listing: listing.clone(),
         values: values.array.clone(),
@@ -104,7 +104,7 @@ impl Won {
             width,
         };
         let memory = x.array.backend()?.winning_spmm(winners, product, transposed)?;
-        Ok(Recorder::new(x.array.sibling(memory, &[ordered.layout().structure.shape()[0], width]))
+        Ok(Recorder::new(x.array.sibling(memory, &[ordered.layout().shape[0], width]))
             .input(
                 values,
                 rule!(|g, won, x| if transposed { won.dots(&x, g) } else { won.dots(g, &x) }),

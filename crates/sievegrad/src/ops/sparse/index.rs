@@ -133,9 +133,9 @@ impl SparseTensor {
             && axes == [self.pattern().major_axis()]
         {
             let ordered = self.pattern().ordered_by(axes[0])?;
-            let [numbers, entries] = entries_of_rows(ordered.listing.structure(), &lists[0])?;
-            let places = vec![picked(ordered.listing.structure().columns(), &entries)?];
-            match &ordered.sources {
+            let [numbers, entries] = entries_of_rows(ordered.listing.structure()?, &lists[0])?;
+            let places = vec![picked(ordered.listing.structure()?.columns(), &entries)?];
+            match ordered.sources.as_ref().map(|sources| sources.rows()).transpose()? {
                 Some(sources) => (
                     places,
                     numbers,
@@ -193,7 +193,8 @@ impl Pattern {
             return Ok(positions.map(find).collect());
         }
         let (major, ordered) = (self.major_axis(), self.ordered_by(self.major_axis())?);
-        let structure = ordered.listing.structure();
+        let structure = ordered.listing.structure()?;
+        let sources = ordered.sources.as_ref().map(|sources| sources.rows()).transpose()?;
         let find = |at: usize| {
             let entry = within(
                 structure.columns(),
@@ -201,7 +202,7 @@ impl Pattern {
                 places[1 - major][at],
             )
             .next()?;
-            Some(ordered.sources.as_ref().map_or(entry, |sources| sources.get(entry)))
+            Some(sources.as_ref().map_or(entry, |sources| sources.get(entry)))
         };
         Ok(positions.map(find).collect())
     }

@@ -47,7 +47,7 @@ impl Pattern {
 }
 
 fn reduced(op: Reduction, layout: &Layout, values: &Array) -> Result<Array> {
-    let shape = shape::resized(&values.shape, 0, layout.structure.shape()[0]);
+    let shape = shape::resized(&values.shape, 0, layout.shape[0]);
     Ok(values.sibling(
         values.backend()?.segment_reduce(op, layout, values, shape[1..].iter().product())?,
         &shape,
@@ -64,13 +64,6 @@ impl Listing {
     /// For each entry, what `per_row` holds for its row.
     pub(super) fn spread(&self, per_row: &Tensor) -> Result<Tensor> {
         per_row.gather_by(self.layout().along(0)?)
-    }
-
-    /// How many entries each row has, as i64 on the device of `like`.
-    pub(super) fn row_lengths(&self, like: &Tensor) -> Result<Tensor> {
-        let offsets = self.structure().offsets()?;
-        Tensor::from_fn([offsets.len() - 1], |row| i64::from(offsets[row + 1] - offsets[row]))?
-            .to(like.device())
     }
 
     /// The extreme of each row's entries, and of the zeros that it has `absent`. All that tie share

@@ -176,16 +176,8 @@ pub fn batched_matmul(matrices: &[SparseTensor], operands: &[Tensor]) -> Result<
     );
     let mut jobs = Vec::new();
     for (a, x) in matrices.iter().zip(operands) {
-        a.pattern().matrix("batched_matmul")?;
-        ensure!(
-            x.ndim() <= 2,
-            Shape,
-            "batched_matmul: shape {:?} is not a vector or a matrix",
-            x.shape()
-        );
         operands[0].array.backend_with("batched_matmul", &x.array)?;
-        let (sizes, [values, x]) =
-            (Sizes::of(a.shape(), x.shape())?, promoted("matmul", a.values(), x)?);
+        let (sizes, [values, x]) = (check_batch_member(a, x)?, promoted("matmul", a.values(), x)?);
         let (view, x) = (View::of(a.pattern()), x.in_shape([sizes.depth, sizes.cols])?);
         let ordered = view.by_rows()?;
         jobs.push((ordered.arrange_array(&values.array)?, ordered, view, values, x, sizes));
@@ -207,6 +199,17 @@ pub fn batched_matmul(matrices: &[SparseTensor], operands: &[Tensor]) -> Result<
         .collect()
 }
 
+pub(super) fn check_batch_member(a: &SparseTensor, x: &Tensor) -> Result<Sizes> {
+    a.pattern().matrix("batched_matmul")?;
+    ensure!(
+        x.ndim() <= 2,
+        Shape,
+        "batched_matmul: shape {:?} is not a vector or a matrix",
+        x.shape()
+    );
+    Sizes::of(a.shape(), x.shape())
+}
+
 /// The heads and the width of an operand `[_, width]` or `[_, heads, width]`.
 fn heads_and_width(x: &Tensor) -> [usize; 2] {
     [x.shape()[1..x.ndim() - 1].iter().product(), x.shape()[x.ndim() - 1]]
@@ -226,13 +229,10 @@ fn spmm(view: &View, values: &Tensor, x: &Tensor) -> Result<Tensor> {
                 .map(|(packed, order)| values.array.reordered(order).map(|values| (packed, values)))
                 .transpose()?,
         };
-        if let Some((packed, arranged)) = own {
-            return Ok(recorded(
-                view,
-                values,
-                x,
-                backend.packed_spmm(packed.packing(), &arranged, &x.array, width)?,
-            ));
+        if let Some((packed, arranged)) = own
+            && let Some(memory) = backend.packed_spmm(packed, &arranged, &x.array, width)?
+        {
+            return Ok(recorded(view, values, x, memory));
         }
     }
     let ordered = view.by_rows()?;

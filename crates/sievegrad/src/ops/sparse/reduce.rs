@@ -52,7 +52,7 @@ impl SparseTensor {
                 let places = self
                     .pattern()
                     .positions_in(&axes.clone().keep().result_shape(shape, &reduced))?;
-                values.to_dtype(values.most_precise())?.scatter_by(&places)?.to_dtype(dtype)?
+                values.to_dtype(values.most_precise()?)?.scatter_by(&places)?.to_dtype(dtype)?
             }
         };
         sums.in_shape(axes.result_shape(shape, &reduced))
@@ -72,7 +72,7 @@ impl SparseTensor {
                     if reduced { List::filled(list.len(), 0) } else { List::joined(&[list]) }
                 },
             );
-        let values = self.values().to_dtype(self.values().most_precise())?;
+        let values = self.values().to_dtype(self.values().most_precise()?)?;
         assemble(
             &shape,
             lists.collect::<Result<_, _>>()?,
@@ -134,7 +134,7 @@ impl SparseTensor {
 
     /// How many entries each line over the `reduced` axes has, as i64.
     pub(super) fn stored_counts(&self, reduced: &[bool]) -> Result<Tensor> {
-        self.pattern().lines(reduced)?.listing.row_lengths(self.values())
+        self.pattern().lines(reduced)?.layout().row_lengths(self.device())
     }
 
     fn extreme(&self, op: &str, which: Extreme, axes: Axes) -> Result<Tensor> {
@@ -145,12 +145,9 @@ impl SparseTensor {
     }
 
     fn extreme_along(&self, which: Extreme, lines: &Ordered, reduced: &[bool]) -> Result<Tensor> {
-        let (offsets, length) =
-            (lines.listing.structure().offsets()?, line_length(self.shape(), reduced));
-        let absent = Tensor::from_fn([offsets.len() - 1], |line| {
-            length - f64::from(offsets[line + 1] - offsets[line])
-        })?;
-        let absent = absent.to_dtype(self.dtype().to_float().wide())?.to(self.device())?;
+        let length = line_length(self.shape(), reduced) as i64;
+        let absent = lines.layout().row_lengths(self.device())?.rsub(length)?;
+        let absent = absent.to_dtype(self.dtype().to_float().wide())?;
         lines.listing.extreme_of_rows(which, &lines.arrange(self.values())?, Some(absent))
     }
 
@@ -180,11 +177,11 @@ impl SparseTensor {
                 .iter()
                 .fold(0, |place, (list, size)| place * **size as i64 + i64::from(list[entry]))
         };
+        let sources = lines.sources.as_ref().map(|sources| sources.rows()).transpose()?;
         let places = List::collect(
-            (0..a.nnz())
-                .map(|at| place_of(lines.sources.as_ref().map_or(at, |sources| sources.get(at)))),
+            (0..a.nnz()).map(|at| place_of(sources.as_ref().map_or(at, |sources| sources.get(at)))),
         )?;
-        let offsets = lines.listing.structure().offsets()?;
+        let offsets = lines.listing.structure()?.offsets()?;
         let first_gap = |line: usize| {
             let places = &places[offsets[line] as usize..offsets[line + 1] as usize];
             places.iter().zip(0..).take_while(|(place, due)| *place == due).count() as i64

@@ -14,15 +14,18 @@ use crate::error::ensure;
 use crate::ops::matmul::{Sizes, promoted};
 use crate::ops::rule;
 use crate::sparse::{Keys, Plan, assemble, for_pair, picked};
-use crate::{Format, Pattern, Result, Select, SparseTensor, Tensor};
+use crate::{Device, Format, Pattern, Result, Select, SparseTensor, Tensor};
 
 /// With more partial products than fit in this, a product's entries are counted in a pass of their own.
 const SCRATCH_BYTES: usize = 256 << 20;
 
 const INDEX_BYTES: usize = size_of::<u32>();
 
-/// `a`, `b` and `c`.
-struct Triple([View; 3]);
+/// Scratch space for a product with no limit.
+const ANY_ROOM: usize = usize::MAX;
+
+/// `a`, `b` and `c`, and the bytes of scratch space that their products may take.
+struct Triple([View; 3], usize);
 
 impl Triple {
     /// The values of matrix number `wanted`, given those of the other two in order.
@@ -40,6 +43,7 @@ impl Triple {
                 backend.masked_product(
                     layouts,
                     [&first.arrange_array(&x.array)?, &second.arrange_array(&y.array)?],
+                    self.1,
                 )?,
                 &third,
             ),
@@ -47,6 +51,7 @@ impl Triple {
                 backend.masked_gradient(
                     layouts,
                     [&third.arrange_array(&y.array)?, &second.arrange_array(&x.array)?],
+                    self.1,
                 )?,
                 &first,
             ),
@@ -73,7 +78,7 @@ struct ProductPattern(Pattern);
 
 impl Plan for ProductPattern {
     fn bytes_held(&self) -> usize {
-        self.0.bytes_held()
+        self.0.held().total()
     }
 }
 
@@ -159,12 +164,12 @@ impl SparseTensor {
     pub(super) fn times_sparse(&self, other: &SparseTensor) -> Result<SparseTensor> {
         let sizes = Sizes::unbounded(self.shape(), other.shape())?;
         if (self.ndim(), other.ndim()) == (2, 2) {
-            return multiply(self, other, SCRATCH_BYTES);
+            return multiply(self, other, ANY_ROOM);
         }
         let Sizes { rows, depth, cols, .. } = sizes;
         let format = Format::of_result([self.format(), other.format()]);
         let result = if sizes.result.is_empty() { &[1][..] } else { &sizes.result };
-        let product = |a: SparseTensor, b: SparseTensor| multiply(&a, &b, SCRATCH_BYTES);
+        let product = |a: SparseTensor, b: SparseTensor| multiply(&a, &b, ANY_ROOM);
         // A factor that the whole batch shares is not repeated.
         let count = sizes.batch.iter().fold(1, |count, &size| usize::saturating_mul(count, size));
         let rows_of_all = if other.ndim() <= 2 {
@@ -195,13 +200,13 @@ impl SparseTensor {
     /// `self @ other` for two matrices, where the result and all scratch space for its entries take
     /// at most `memory_limit` bytes. A result that would take more is counted, and refused.
     pub fn matmul_within(&self, other: &SparseTensor, memory_limit: usize) -> Result<SparseTensor> {
-        let bytes = self.matmul_chunks(other, usize::MAX)?.nbytes();
+        let bytes = self.matmul_chunks(other, memory_limit)?.nbytes();
         ensure!(
             bytes <= memory_limit,
             OutOfMemory,
             "matmul: the product takes {bytes} bytes, over the limit of {memory_limit}; matmul_chunks gives it in parts"
         );
-        multiply(self, other, 0)
+        multiply(self, other, memory_limit - bytes)
     }
 
     /// The product of two matrices as runs of rows, each of at most `memory_limit` bytes and made
@@ -217,8 +222,14 @@ impl SparseTensor {
         let [a, b] =
             compacted.as_ref().map_or([self, other], |compacted| compacted.matrices.each_ref());
         let [a, b] = [a.pattern().ordered_by(0)?, b.pattern().ordered_by(0)?];
-        let lengths =
-            product_row_lengths(&Context::default(), a.listing.structure(), b.listing.structure())?;
+        let lengths = match self.device().resident()? {
+            Some(gpu) => gpu.product_row_lengths([a.layout(), b.layout()], memory_limit)?,
+            None => product_row_lengths(
+                &Context::default(),
+                a.listing.structure()?,
+                b.listing.structure()?,
+            )?,
+        };
         let rows = compacted.map(|Compacted { places: [rows, ..], .. }| rows);
         // A half-precision result is computed in f32 first.
         let value_bytes = dtype.size() + if dtype == dtype.wide() { 0 } else { 4 };
@@ -284,7 +295,7 @@ impl ProductChunks {
             multiply(
                 &a.index(&[Select::from(first as isize..row_at(end) as isize)])?.into_sparse()?,
                 b,
-                0,
+                limit,
             )?,
         ))
     }
@@ -303,28 +314,32 @@ fn check_factors(a: &SparseTensor, b: &SparseTensor) -> Result<[usize; 2]> {
     Sizes::unbounded(a.shape(), b.shape()).and(Ok(shape))
 }
 
-fn multiply(a: &SparseTensor, b: &SparseTensor, scratch_bytes: usize) -> Result<SparseTensor> {
+fn multiply(a: &SparseTensor, b: &SparseTensor, room: usize) -> Result<SparseTensor> {
     let ([x, y], format) =
         (promoted("matmul", a.values(), b.values())?, Format::of_result([a.format(), b.format()]));
     if let Some(compacted) = Compacted::of([a, b])? {
         let [left, right] = &compacted.matrices;
-        return compacted.expand(
-            &multiply(left, right, scratch_bytes)?,
-            &check_factors(a, b)?,
-            format,
-        );
+        return compacted.expand(&multiply(left, right, room)?, &check_factors(a, b)?, format);
     }
     let [left, right] = [a.pattern().ordered_by(0)?, b.pattern().ordered_by(0)?];
     let plan = for_pair([&left.layout().identity, &right.layout().identity], || {
-        let structure = product_structure(
-            &Context::default(),
-            left.listing.structure(),
-            right.listing.structure(),
-            scratch_bytes,
-        )?;
-        Ok(ProductPattern(Pattern::listing(structure, Format::Csr)))
+        let factors = [left.layout(), right.layout()];
+        let layout = match x.device().resident()? {
+            Some(gpu) => gpu.product(factors, room)?,
+            None => {
+                let scratch = if room == ANY_ROOM { SCRATCH_BYTES } else { 0 };
+                product_structure(
+                    &Context::default(),
+                    factors[0].structure()?,
+                    factors[1].structure()?,
+                    scratch,
+                )?
+                .into()
+            }
+        };
+        Ok(ProductPattern(Pattern::listing(layout, Format::Csr)))
     })?;
-    let triple = Arc::new(Triple([a.pattern(), b.pattern(), &plan.0].map(View::of)));
+    let triple = Arc::new(Triple([a.pattern(), b.pattern(), &plan.0].map(View::of), room));
     SparseTensor::new(&plan.0.relabelled(format), &triple.derivative(2, [&x, &y])?)
 }
 
@@ -349,11 +364,12 @@ pub fn masked_matmul(
     // The paths can turn at any of the three indices, and a hub makes one choice far dearer.
     let [a, b, c] = [a, b, mask].map(|matrix| View::of(matrix.pattern()));
     let choices = [
-        (Triple([a.clone(), b.clone(), c.clone()]), 2),
-        (Triple([c.clone(), b.t(), a.clone()]), 0),
-        (Triple([a.t(), c, b]), 1),
+        (Triple([a.clone(), b.clone(), c.clone()], ANY_ROOM), 2),
+        (Triple([c.clone(), b.t(), a.clone()], ANY_ROOM), 0),
+        (Triple([a.t(), c, b], ANY_ROOM), 1),
     ];
-    let costs = choices.iter().map(|(triple, _)| triple.paths()).collect::<Result<Vec<_>>>()?;
+    let costs =
+        choices.iter().map(|(triple, _)| triple.paths(x.device())).collect::<Result<Vec<_>>>()?;
     let ((triple, wanted), _) =
         choices.into_iter().zip(costs).min_by_key(|choice| choice.1).expect("there are three");
     mask.with_values(
@@ -363,8 +379,11 @@ pub fn masked_matmul(
 
 impl Triple {
     /// How many paths `i -> k -> j` there are.
-    fn paths(&self) -> Result<usize> {
+    fn paths(&self, device: Device) -> Result<usize> {
         let [a, b, _] = &self.0;
+        if let Some(gpu) = device.resident()? {
+            return gpu.paths([a.by_rows()?.layout(), b.by_rows()?.layout()]);
+        }
         let (mut onward, [into, out_of]) =
             (List::filled(b.rows(), 0u32)?, [a, b].map(|view| view.pattern.coordinates()));
         let onward = &mut onward[..];
