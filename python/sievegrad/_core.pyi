@@ -8,19 +8,14 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from typing_extensions import disjoint_base
 
 __all__ = [
-    "DeviceInfo",
-    "ProductQueue",
-    "device_memory",
-    "set_memory_limit",
-    "use_tensor_cores",
-    "eye",
-    "coo_of",
     "SGD",
     "Adam",
     "AdamW",
     "Builder",
+    "DeviceInfo",
     "Optimizer",
     "Pattern",
+    "ProductQueue",
     "Rng",
     "SparseTensor",
     "Tensor",
@@ -36,10 +31,13 @@ __all__ = [
     "cache_nbytes",
     "checkpoint",
     "concat",
+    "coo_of",
     "cross_entropy",
+    "device_memory",
     "devices",
     "diags",
     "embedding",
+    "eye",
     "from_bytes",
     "from_dense",
     "from_parts",
@@ -69,9 +67,11 @@ __all__ = [
     "sddmm",
     "set_cache_limit",
     "set_grad_enabled",
+    "set_memory_limit",
     "set_num_threads",
     "stack",
     "synchronize",
+    "use_tensor_cores",
     "vjp",
     "where",
 ]
@@ -372,7 +372,9 @@ def from_dense(x: _Dense, threshold: float = 0.0) -> SparseTensor: ...
 def diags(
     diagonals: Sequence[_Dense], offsets: Sequence[int], shape: Sequence[int] | None
 ) -> SparseTensor: ...
-def random(shape: _Shape, density: float, dtype: DTypeLike, seed: int, device: str) -> SparseTensor: ...
+def random(
+    shape: _Shape, density: float, dtype: DTypeLike, seed: int, device: str
+) -> SparseTensor: ...
 def eye(shape: _Shape, offset: int, dtype: DTypeLike, device: str) -> SparseTensor: ...
 def coo_of(rows: _Dense, cols: _Dense, values: _Dense, shape: _Shape) -> SparseTensor: ...
 def concat(tensors: Sequence[_Any], axis: int = 0) -> Any: ...

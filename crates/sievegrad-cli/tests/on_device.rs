@@ -59,6 +59,26 @@ fn check_and_bench_need_no_files() {
 }
 
 #[test]
+#[ignore = "needs a Vulkan adapter"]
+fn without_f64_as_on_metal_only_f64_tensors_are_refused() {
+    let run = |arguments: &[&str]| {
+        let mut command = sievegrad(&[arguments, &["--device", "vulkan"]].concat());
+        command.env("SIEVEGRAD_GPU_WITHOUT_F64", "1").output().unwrap()
+    };
+    assert!(run(&["train", "--model", "gat", "--epochs", "1"]).status.success());
+    let table = String::from_utf8(run(&["check", "--only", "norm"]).stdout).unwrap();
+    let totals = table.lines().last().unwrap().split(' ').filter_map(|word| word.parse().ok());
+    let [passed, failed, unsupported]: [usize; 3] = totals.collect::<Vec<_>>().try_into().unwrap();
+    assert_eq!([passed, failed], [3 * unsupported, 0]);
+    let refusal =
+        String::from_utf8(run(&["bench", "--size", "8", "--dtype", "float64"]).stderr).unwrap();
+    assert!(
+        refusal.contains("float64 is not supported on vulkan:0; convert to float32"),
+        "{refusal}"
+    );
+}
+
+#[test]
 fn with_no_driver_the_cpu_works_and_each_gpu_says_what_to_do() {
     let train = |device| {
         let mut command = sievegrad(&["train", "--epochs", "1", "--device", device]);

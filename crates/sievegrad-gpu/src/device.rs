@@ -39,6 +39,7 @@ impl Api {
 pub struct Gpu {
     pub(crate) driver: Box<dyn Driver>,
     pub(crate) pool: Mutex<Pool>,
+    has_f64: bool,
     pub(crate) uses_tensor_cores: AtomicBool,
 }
 
@@ -59,7 +60,11 @@ impl Gpu {
             Api::Vulkan => driver::vulkan::open(index)?,
         };
         let pool = Mutex::new(Pool::new(driver.limits().memory));
-        let gpu = Box::leak(Box::new(Gpu { driver, pool, uses_tensor_cores: false.into() }));
+        // So that what runs on Metal can be tried on any device.
+        let has_f64 =
+            driver.limits().has_f64 && std::env::var_os("SIEVEGRAD_GPU_WITHOUT_F64").is_none();
+        let gpu =
+            Box::leak(Box::new(Gpu { driver, pool, has_f64, uses_tensor_cores: false.into() }));
         open.push((api, index, gpu));
         Ok(gpu)
     }
@@ -71,7 +76,7 @@ impl Gpu {
 
     /// Whether the device can hold and compute with `kind`. Some have no f64.
     pub fn supports(&self, kind: Kind) -> bool {
-        kind != Kind::F64 || self.driver.limits().has_f64
+        kind != Kind::F64 || self.has_f64
     }
 }
 

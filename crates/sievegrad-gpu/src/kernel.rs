@@ -252,10 +252,10 @@ impl<'a> Call<'a> {
     }
 }
 
-/// Queues a `#[cube]` function on `(run-time arguments; #[comptime] ones)`. It is as unsafe as
-/// [`Call::run`].
+/// Queues a `#[cube]` function on its run-time arguments, and then on its `#[comptime]` ones in
+/// brackets. It is as unsafe as [`Call::run`].
 macro_rules! launch {
-    ($gpu:expr, $grid:expr, $types:expr, $kernel:ident($($argument:expr),* $(; $($constant:expr),*)?)) => {{
+    ($gpu:expr, $grid:expr, $types:expr, $kernel:ident($($argument:expr),*) $(, [$($constant:expr),*])?) => {{
         use $crate::kernel::{Argument, Call, Declare};
         let mut call = Call::new($gpu, stringify!($kernel), $types);
         $(Argument::bind(&$argument, &mut call);)*

@@ -14,7 +14,7 @@ use cubecl_cpp::{ComputeKernel, Dialect};
 use crate::kernel::CUBE;
 use crate::{Error, Result};
 
-/// Names a folder that gets both sources of every kernel that is compiled.
+/// Names a folder that gets the sources of every kernel that is compiled. One in f64 has none for Metal.
 pub(crate) const EXPORT_VARIABLE: &str = "SIEVEGRAD_KERNEL_SOURCES";
 
 pub(crate) fn cannot_compile(name: &str, cause: impl std::fmt::Display) -> Error {
@@ -58,7 +58,9 @@ pub(crate) fn export(
     let sources = [("cu", cuda(define(), resident)?.0), ("metal", metal(define())?)];
     let mut hasher = DefaultHasher::new();
     sources[0].hash(&mut hasher);
-    sources.iter().try_for_each(|(extension, source)| {
+    let exists =
+        |(extension, _): &&(&str, String)| *extension == "cu" || !sources[0].1.contains("double");
+    sources.iter().filter(exists).try_for_each(|(extension, source)| {
         let path = Path::new(&folder).join(format!("{name}-{:016x}.{extension}", hasher.finish()));
         std::fs::write(&path, source).map_err(|cause| {
             Error::Unavailable(format!("{EXPORT_VARIABLE}: {}: {cause}", path.display()))

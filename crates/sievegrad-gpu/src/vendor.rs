@@ -214,21 +214,22 @@ impl<'a> Cusparse<'a> {
 
 /// The [`Rival`] that a routine's three functions make of the same leading arguments.
 macro_rules! rival {
-    ($this:ident, $algorithm:ident, $out:ident, [$size:ident, $prepare:ident, $routine:ident], $operations:tt, $a:ident, $b:ident, $c:ident) => {{
-        let (handle, [one, zero], compute) = ($this.handle.clone(), one_and_zero($out.kind()), $this.types[1]);
-        let mut bytes = 0;
-        check(rival!(@call $size, handle, $operations, [one, $a.0, $b.0, zero, $c.0, compute, $algorithm, &raw mut bytes]))?;
+    ($this:ident, $algorithm:ident, $out:ident, $functions:tt, [$($operation:expr),*], $a:ident, $b:ident, $c:ident) => {{
+        let (size, prepare, routine) = $functions;
+        let (handle, compute) = ($this.handle.clone(), $this.types[1]);
+        let ([one, zero], mut bytes) = (one_and_zero($out.kind()), 0);
+        let (h, a, b, c) = (handle.0, $a.0, $b.0, $c.0);
+        check(size(h, $($operation,)* one, a, b, zero, c, compute, $algorithm, &raw mut bytes))?;
         let scratch = $out.gpu().allocate(&[bytes.div_ceil(8)], Kind::I64)?;
-        check(rival!(@call $prepare, handle, $operations, [one, $a.0, $b.0, zero, $c.0, compute, $algorithm, pointer(&scratch)]))?;
+        check(prepare(h, $($operation,)* one, a, b, zero, c, compute, $algorithm, pointer(&scratch)))?;
+        let owned = ($a, $b, $c, handle, scratch);
         let call = move || {
-            let (handle, $a, $b, $c) = (&handle, &$a, &$b, &$c);
-            check(rival!(@call $routine, handle, $operations, [one, $a.0, $b.0, zero, $c.0, compute, $algorithm, pointer(&scratch)]))
+            // Naming the whole makes the closure own the descriptors too.
+            let all = &owned;
+            check(routine(h, $($operation,)* one, a, b, zero, c, compute, $algorithm, pointer(&all.4)))
         };
         Ok(Rival { name: format!("{:?}", $algorithm), call: Box::new(call), out: $out })
     }};
-    (@call $function:ident, $handle:ident, [$($operation:expr),*], [$($rest:expr),*]) => {
-        $function($handle.0, $($operation,)* $($rest),*)
-    };
 }
 
 /// Each gives a routine in all of its algorithms that take the operands.
@@ -251,7 +252,7 @@ impl<'a> Cusparse<'a> {
                     self,
                     algorithm,
                     out,
-                    [cusparseSpMV_bufferSize, cusparseSpMV_preprocess, cusparseSpMV],
+                    (cusparseSpMV_bufferSize, cusparseSpMV_preprocess, cusparseSpMV),
                     [PLAIN],
                     a,
                     b,
@@ -272,7 +273,7 @@ impl<'a> Cusparse<'a> {
                     self,
                     algorithm,
                     out,
-                    [cusparseSpMM_bufferSize, cusparseSpMM_preprocess, cusparseSpMM],
+                    (cusparseSpMM_bufferSize, cusparseSpMM_preprocess, cusparseSpMM),
                     [PLAIN, PLAIN],
                     a,
                     b,
@@ -310,7 +311,7 @@ impl<'a> Cusparse<'a> {
                 self,
                 algorithm,
                 out,
-                [cusparseSDDMM_bufferSize, cusparseSDDMM_preprocess, cusparseSDDMM],
+                (cusparseSDDMM_bufferSize, cusparseSDDMM_preprocess, cusparseSDDMM),
                 [PLAIN, TRANSPOSED],
                 a,
                 b,

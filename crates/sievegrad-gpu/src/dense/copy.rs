@@ -68,7 +68,22 @@ impl Buffer {
         let (count, types) = (outer * len, Types::of(kind.bits()));
         // SAFETY: each part has `outer` slabs of its length, and they end within a slab here.
         unsafe {
-            launch!(self.gpu(), Grid::lanes(count), types, join_parts(&buffers[..], &ends[..], &shifts[..], Write(self), count, len, start, slab; kind == Kind::I32))?
+            launch!(
+                self.gpu(),
+                Grid::lanes(count),
+                types,
+                join_parts(
+                    &buffers[..],
+                    &ends[..],
+                    &shifts[..],
+                    Write(self),
+                    count,
+                    len,
+                    start,
+                    slab
+                ),
+                [kind == Kind::I32]
+            )?
         };
         Ok(start + len)
     }

@@ -225,13 +225,12 @@ fn whole_power(base: Wide, exponent: u64) -> Wide {
 
 /// The bits of 1 / 2π, from 64 places before the point.
 #[rustfmt::skip]
-const TURNS_PER_RADIAN: [u32; 38] = [
+const TURNS_PER_RADIAN: [u32; 37] = [
     0, 0, 0x28be_60db, 0x9391_054a, 0x7f09_d5f4, 0x7d4d_3770, 0x36d8_a566, 0x4f10_e410, 0x7f94_58ea,
     0xf7ae_f158, 0x6dc9_1b8e, 0x9093_74b8, 0x0192_4bba, 0x8274_6487, 0x3f87_7ac7, 0x2c4a_69cf,
     0xba20_8d7d, 0x4bae_d121, 0x3a67_1c09, 0xad17_df90, 0x4e64_758e, 0x60d4_ce7d, 0x2721_17e2,
     0xef7e_4a0e, 0xc7fe_25ff, 0xf781_6603, 0xfbcb_c462, 0xd682_9b47, 0xdb4d_9fb3, 0xc9f2_c26d,
     0xd3d1_8fd9, 0xa797_fa8b, 0x5d49_eeb1, 0xfaf9_7c5e, 0xcf41_ce7d, 0xe294_a4ba, 0x9afe_d7ec,
-    0x47e3_5742,
 ];
 
 /// Angles below this are their own remainder.
@@ -246,12 +245,13 @@ fn turns(angle: Wide) -> u64 {
     let bits = to_bits(angle.abs());
     let mantissa = (bits & comptime![(1u64 << digits) - 1]) | comptime![1u64 << digits];
     let first = i32::cast_from(bits >> digits) - comptime![bias + digits as i32 - 64];
-    let first = usize::cast_from(clamp(first, 0i32, 1040i32));
+    let first = usize::cast_from(max(first, 0i32));
 
     // Not a constant array, which CubeCL's SPIR-V compiler panics on.
-    let mut table = Array::<u32>::new(comptime![TURNS_PER_RADIAN.len()]);
+    let words = comptime![(bias as usize + 65 - digits as usize) / 32 + 5];
+    let mut table = Array::<u32>::new(words);
     #[unroll]
-    for at in 0..comptime![TURNS_PER_RADIAN.len()] {
+    for at in 0..words {
         table[at] = comptime![TURNS_PER_RADIAN[at]];
     }
     let mut window = Array::<u64>::new(4usize);

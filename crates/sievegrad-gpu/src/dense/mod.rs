@@ -9,7 +9,7 @@ mod reduce;
 
 pub(crate) use copy::Part;
 pub use formula::{Formula, Operation, Value};
-#[cfg(all(feature = "vulkan", not(target_os = "macos")))]
+#[cfg(any(all(test, feature = "cuda"), all(feature = "vulkan", not(target_os = "macos"))))]
 pub(crate) use map::FORMULA_KERNEL;
 pub use map::Strided;
 pub use reduce::Reduction;

@@ -32,7 +32,13 @@ impl Buffer {
             (out.len(), Types { wide, ..Types::of(self.kind()).giving(out.kind()) });
         // SAFETY: the shape was checked, and a lane reads only places below `len`.
         unsafe {
-            launch!(self.gpu(), Grid::lanes(count), types, reduce_parts(self, Write(&out), count, len, parts, inner; how))?
+            launch!(
+                self.gpu(),
+                Grid::lanes(count),
+                types,
+                reduce_parts(self, Write(&out), count, len, parts, inner),
+                [how]
+            )?
         };
         if parts == 1 { Ok(out) } else { out.reduce(how, [outer, parts, inner], kind) }
     }

@@ -49,6 +49,7 @@ mod tests {
     use std::path::{Path, PathBuf};
 
     use super::*;
+    use crate::dense::FORMULA_KERNEL;
     use crate::source::EXPORT_VARIABLE;
     use crate::{Kind, sparse};
 
@@ -62,21 +63,16 @@ mod tests {
         assert!(cubin.starts_with(b"\x7fELF"));
     }
 
-    /// A kernel is a `#[cube]` function that no other file can name and that is launched.
+    /// The `#[cube]` functions that the code above them launches.
     fn kernel_names() -> Vec<String> {
-        let mut names = Vec::new();
+        let mut names = vec![FORMULA_KERNEL.into()];
         for path in files_under(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src")) {
             let text = std::fs::read_to_string(path).unwrap();
-            for item in text.split("\n#[cube]\n").skip(1) {
-                let name = item.split_once("fn ").unwrap().1.split(['(', '<']).next().unwrap();
-                let launches = text.split("launch!(").skip(1);
-                if launches
-                    .filter_map(|call| call.split_once(")?"))
-                    .any(|call| call.0.contains(&format!(" {name}(")))
-                {
-                    names.push(name.into());
-                }
-            }
+            let mut items = text.split("\n#[cube]\n");
+            let launches = items.next().unwrap().split_once("launch!(").unwrap_or_default().1;
+            let defined = items.filter_map(|item| item.split_once("fn ")?.1.split_once('('));
+            let launched = defined.filter(|(name, _)| launches.contains(&format!(" {name}(")));
+            names.extend(launched.map(|(name, _)| name.into()));
         }
         names
     }
@@ -87,14 +83,16 @@ mod tests {
     fn every_kernel_compiles_for_hopper_and_has_metal_source() {
         require_compiler().unwrap();
         let mut paths = files_under(std::env::var_os(EXPORT_VARIABLE).unwrap().as_ref());
-        paths.retain(|path| path.extension().unwrap() == "cu");
         let names = kernel_names();
         assert!(names.len() > 30);
+        let metal: Vec<_> =
+            paths.extract_if(.., |path| path.extension().unwrap() == "metal").collect();
+        let metal: Vec<_> =
+            metal.iter().map(|path| std::fs::read_to_string(path).unwrap()).collect();
+        assert!(!metal.iter().any(|source| source.contains("#error")));
         for name in names {
-            let is_named = |path: &PathBuf| {
-                path.file_name().unwrap().to_str().unwrap().starts_with(&format!("{name}-"))
-            };
-            assert!(paths.iter().any(is_named), "no test ran {name}");
+            let entry = format!("[[kernel]]\nvoid {name}(");
+            assert!(metal.iter().any(|source| source.contains(&entry)), "no test ran {name}");
         }
         let threads = std::thread::available_parallelism().unwrap().get();
         std::thread::scope(|scope| {
@@ -102,8 +100,6 @@ mod tests {
                 scope.spawn(move || {
                     for path in share {
                         assert_compiles(&std::fs::read_to_string(path).unwrap());
-                        let metal = std::fs::read_to_string(path.with_extension("metal")).unwrap();
-                        assert!(metal.contains("[[kernel]]"), "{metal}");
                     }
                 });
             }

@@ -189,7 +189,13 @@ impl Indices {
         };
         // SAFETY: the targets are below the bound, and both shapes were checked.
         unsafe {
-            launch!(out.gpu(), Grid::lanes(count), types, place_rows(targets, rows, Write(out), count, outer, bound, width; adds))
+            launch!(
+                out.gpu(),
+                Grid::lanes(count),
+                types,
+                place_rows(targets, rows, Write(out), count, outer, bound, width),
+                [adds]
+            )
         }
     }
 

@@ -101,7 +101,7 @@ impl List {
                 gpu,
                 Grid::lanes(len),
                 Types::INDICES,
-                blend(self, other, Write(out), len, p, q, r)
+                blend_lists(self, other, Write(out), len, p, q, r)
             )
         })
     }
@@ -115,7 +115,7 @@ impl List {
                 gpu,
                 Grid::lanes(len),
                 Types::INDICES,
-                divide(self, Write(quotients), Write(remainders), len, divisor)
+                divide_each(self, Write(quotients), Write(remainders), len, divisor)
             )
         })
     }
@@ -196,7 +196,7 @@ fn count_up(out: &mut Array<u32>, len: usize, start: usize) {
 }
 
 #[cube]
-fn blend(
+fn blend_lists(
     a: &Array<u32>,
     b: &Array<u32>,
     out: &mut Array<u32>,
@@ -210,7 +210,7 @@ fn blend(
 }
 
 #[cube]
-fn divide(
+fn divide_each(
     list: &Array<u32>,
     quotients: &mut Array<u32>,
     remainders: &mut Array<u32>,

@@ -86,7 +86,23 @@ impl Groups {
         // SAFETY: each byte of the mask has its count of entries, and the operands' sizes were checked.
         gpu.in_parts(types, [rows, parts, width], |types, out| unsafe {
             let count = out.len() / types.vector;
-            launch!(gpu, Grid::lanes(count), types, sum_groups(&self.mask, values, x, Write(out), count, bytes, self.per_row, parts, vectors; self.per_byte))
+            launch!(
+                gpu,
+                Grid::lanes(count),
+                types,
+                sum_groups(
+                    &self.mask,
+                    values,
+                    x,
+                    Write(out),
+                    count,
+                    bytes,
+                    self.per_row,
+                    parts,
+                    vectors
+                ),
+                [self.per_byte]
+            )
         })
     }
 }

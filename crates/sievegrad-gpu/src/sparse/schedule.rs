@@ -164,7 +164,13 @@ impl Structure {
             let count = rows.len() * vectors;
             // SAFETY: the starts count the partial rows of these rows.
             unsafe {
-                launch!(gpu, Grid::lanes(count), types, combine_spills(rows, starts, partials, Write(&out), count, vectors; how))?
+                launch!(
+                    gpu,
+                    Grid::lanes(count),
+                    types,
+                    combine_spills(rows, starts, partials, Write(&out), count, vectors),
+                    [how]
+                )?
             };
         }
         Ok(out)

@@ -36,11 +36,33 @@ impl Structure {
             if heads == 1 && winners.is_none() && kind != Kind::I64 {
                 let team = team_for(vectors);
                 let grid = Grid::cubes(count.div_ceil(BATCH * CUBE / team));
-                launch!(gpu, grid, types, dot_batches(rows, &self.columns, left, right, Write(&out), count, vectors; team))?;
+                launch!(
+                    gpu,
+                    grid,
+                    types,
+                    dot_batches(rows, &self.columns, left, right, Write(&out), count, vectors),
+                    [team]
+                )?;
             } else {
                 let won =
                     winners.map_or(Vec::new(), |Winners { values, x, best }| vec![values, x, best]);
-                launch!(gpu, Grid::lanes(count), types, dot_each(rows, &self.columns, left, right, &won[..], Write(&out), count, heads, vectors; winners.is_some()))?;
+                launch!(
+                    gpu,
+                    Grid::lanes(count),
+                    types,
+                    dot_each(
+                        rows,
+                        &self.columns,
+                        left,
+                        right,
+                        &won[..],
+                        Write(&out),
+                        count,
+                        heads,
+                        vectors
+                    ),
+                    [winners.is_some()]
+                )?;
             }
         }
         Ok(out)

@@ -106,10 +106,28 @@ impl Structure {
     ) -> Result<Buffer> {
         let rows = if winners.is_some() { self.entry_rows()? } else { &self.columns };
         let won = winners.map_or(Vec::new(), |Winners { values, x, best }| vec![values, x, best]);
-        self.by_slots((how, types), heads * width, 1, |Pass { cubes, slots, out, partials, sizes, team, .. }| {
+        self.by_slots((how, types), heads * width, 1, |pass| {
+            let Pass { cubes, slots, out, partials, sizes, team, .. } = pass;
             // SAFETY: as for SpMM.
             unsafe {
-                launch!(self.gpu(), Grid::cubes(cubes), types, combine_terms(slots, &self.columns, rows, values, x, &won[..], Write(out), Write(partials), &sizes[..], heads; team, term, how))
+                launch!(
+                    self.gpu(),
+                    Grid::cubes(cubes),
+                    types,
+                    combine_terms(
+                        slots,
+                        &self.columns,
+                        rows,
+                        values,
+                        x,
+                        &won[..],
+                        Write(out),
+                        Write(partials),
+                        &sizes[..],
+                        heads
+                    ),
+                    [team, term, how]
+                )
             }
         })
     }

@@ -165,7 +165,27 @@ impl Structure {
             let terms = gpu.allocate(&[count], kind.wide())?;
             // SAFETY: paths name entries, and a search stays within a row of `c`.
             let targets = List::made(gpu, count, |targets| unsafe {
-                launch!(gpu, Grid::lanes(count), Types::of(kind), multiply_paths(&in_a, &in_b, rows, &b.columns, offsets, &c.columns, x, y, Write(targets), Write(&terms), count, first, len; gradient))
+                launch!(
+                    gpu,
+                    Grid::lanes(count),
+                    Types::of(kind),
+                    multiply_paths(
+                        &in_a,
+                        &in_b,
+                        rows,
+                        &b.columns,
+                        offsets,
+                        &c.columns,
+                        x,
+                        y,
+                        Write(targets),
+                        Write(&terms),
+                        count,
+                        first,
+                        len
+                    ),
+                    [gradient]
+                )
             })?;
             drop((in_a, in_b));
             let targets = Indices::trusted(

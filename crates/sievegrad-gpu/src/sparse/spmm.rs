@@ -43,11 +43,26 @@ impl Structure {
         };
         let types = product.types(self.nnz, self.cols)?;
         let resident = if matches!(types.wide, Kind::F32 | Kind::I32) { 4 } else { 3 };
-        self.by_slots((Reduction::Sum, types), width, 2, |Pass { cubes, slots, out, partials, sizes, team, per_lane }| {
+        self.by_slots((Reduction::Sum, types), width, 2, |pass| {
+            let Pass { cubes, slots, out, partials, sizes, team, per_lane } = pass;
             // SAFETY: the structure is valid, its schedule stays within its entries and rows, and
             // the operands' sizes were checked.
             unsafe {
-                launch!(self.gpu(), Grid { cubes, resident }, types, sum_products(slots, &self.columns, values, x, Write(out), Write(partials), &sizes[..]; team, per_lane))
+                launch!(
+                    self.gpu(),
+                    Grid { cubes, resident },
+                    types,
+                    sum_products(
+                        slots,
+                        &self.columns,
+                        values,
+                        x,
+                        Write(out),
+                        Write(partials),
+                        &sizes[..]
+                    ),
+                    [team, per_lane]
+                )
             }
         })
     }
