@@ -62,8 +62,9 @@ impl Pool {
 impl Gpu {
     /// The state of its memory.
     pub fn usage(&self) -> Result<Usage> {
-        let (pool, limits) = (lock(&self.pool), self.driver.limits());
-        let free = self.driver.free_bytes()?.map_or(u64::MAX, |free| free + pool.spare_bytes);
+        let (free, limits) = (self.driver.free_bytes()?, self.driver.limits());
+        let pool = lock(&self.pool);
+        let free = free.map_or(u64::MAX, |free| free + pool.spare_bytes);
         Ok(Usage {
             total: limits.memory,
             available: pool.room().min(free),
@@ -84,6 +85,8 @@ impl Gpu {
     /// Gives the freed blocks that are kept for reuse back to the driver.
     pub fn release_spare_memory(&self) {
         lock(&self.pool).trim(0);
+        // Frees are queued too. A failure stays, for the next call to report.
+        let _ = self.driver.synchronize();
     }
 
     pub(crate) fn admit(&self, pool: &Pool, requested: u64, most: u64) -> Result<()> {

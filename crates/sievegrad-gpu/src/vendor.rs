@@ -99,7 +99,7 @@ fn stream_for(
         .all(|operand| std::ptr::eq(operand.gpu(), gpu) && operand.kind().is_float());
     require(are_ours, "rivals take floats on one device")?;
     match gpu.cuda() {
-        Some(cuda) if is_present => Ok(cuda.enter()?.cast()),
+        Some(cuda) if is_present => Ok(cuda.bind()?.cast()),
         _ => Err(Error::Unavailable(format!(
             "{library} was not found; put the CUDA 13 libraries on the library path"
         ))),
@@ -125,6 +125,10 @@ impl<'a> Cusparse<'a> {
         let handle = unsafe {
             let stream = stream_for(structure.gpu(), &[values], "cuSPARSE", is_culib_present())?;
             let handle = created(|out| cusparseCreate(out), cusparseDestroy)?;
+            let mut version = 0;
+            check(cusparseGetVersion(handle.0, &raw mut version))?;
+            // Older ones lack functions that are called here, which cudarc panics on.
+            require(version >= 12_300, "cuSPARSE is older than CUDA 12.4's; use a newer one")?;
             check(cusparseSetStream(handle.0, stream.cast()))?;
             Rc::new(handle)
         };
@@ -214,7 +218,8 @@ impl<'a> Cusparse<'a> {
 
 /// The [`Rival`] that a routine's three functions make of the same leading arguments.
 macro_rules! rival {
-    ($this:ident, $algorithm:ident, $out:ident, $functions:tt, [$($operation:expr),*], $a:ident, $b:ident, $c:ident) => {{
+    ($this:ident, $algorithm:ident, $out:ident, $functions:tt, [$($operation:expr),*],
+     $a:ident, $b:ident, $c:ident) => {{
         let (size, prepare, routine) = $functions;
         let (handle, compute) = ($this.handle.clone(), $this.types[1]);
         let ([one, zero], mut bytes) = (one_and_zero($out.kind()), 0);

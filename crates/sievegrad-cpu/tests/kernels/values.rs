@@ -4,8 +4,7 @@ use sievegrad_cpu::{
     Blocks, Groups, Structure, Term, block_spmm, group_spmm, head_sddmm, head_spmm,
 };
 use sievegrad_cpu::{
-    Term, sddmm, segment_reduce, segment_softmax, segment_softmax_gradient, spmm, spmm_extreme,
-    spmv,
+    sddmm, segment_reduce, segment_softmax, segment_softmax_gradient, spmm, spmm_extreme, spmv,
 };
 
 use super::sparse::{power_law, ragged, structure};

@@ -159,10 +159,8 @@ fn arithmetic(a: Wide, b: Wide, #[comptime] operation: Operation) -> Wide {
         Operation::Sqrt => a.sqrt(),
         Operation::Round => a.round(),
         Operation::TwoToThe => from_bits(u64::cast_from(i32::cast_from(a) + bias) << digits),
-        Operation::Mantissa => from_bits(
-            (to_bits(a) & comptime![(1u64 << digits) - 1]) | comptime![(bias as u64) << digits],
-        ),
-        Operation::Exponent => Wide::cast_from(i32::cast_from(to_bits(a) >> digits) - bias),
+        Operation::Mantissa => from_bits(with_exponent_field(a, bias)),
+        Operation::Exponent => Wide::cast_from(exponent_field(a) - bias),
         Operation::Quadrant => {
             Wide::cast_from(i64::cast_from(turns(a) + comptime![1u64 << 61]) >> 62)
         }
@@ -186,6 +184,20 @@ fn to_bits(x: Wide) -> u64 {
     } else {
         u64::cast_from(recast::<Wide, u32>(x))
     }
+}
+
+#[cube]
+fn exponent_field(positive: Wide) -> i32 {
+    let kind = kind_of::<Wide>();
+    i32::cast_from(to_bits(positive) >> comptime![fraction_bits(kind)])
+}
+
+/// By subtraction, because Mesa's software driver crashes on 64-bit masks with subgroups of 16.
+#[cube]
+fn with_exponent_field(positive: Wide, field: i32) -> u64 {
+    let kind = kind_of::<Wide>();
+    let excess = i64::cast_from(exponent_field(positive) - field);
+    to_bits(positive) - (u64::cast_from(excess) << comptime![fraction_bits(kind)])
 }
 
 #[cube]
@@ -242,28 +254,29 @@ const SMALL_ANGLE: f32 = 0.75;
 fn turns(angle: Wide) -> u64 {
     let kind = kind_of::<Wide>();
     let (digits, bias) = (comptime![fraction_bits(kind)], comptime![exponent_bias(kind)]);
-    let bits = to_bits(angle.abs());
-    let mantissa = (bits & comptime![(1u64 << digits) - 1]) | comptime![1u64 << digits];
-    let first = i32::cast_from(bits >> digits) - comptime![bias + digits as i32 - 64];
+    let mantissa = with_exponent_field(angle.abs(), 1i32);
+    let first = exponent_field(angle.abs()) - comptime![bias + digits as i32 - 64];
     let first = usize::cast_from(max(first, 0i32));
 
-    // Not a constant array, which CubeCL's SPIR-V compiler panics on.
-    let words = comptime![(bias as usize + 65 - digits as usize) / 32 + 5];
-    let mut table = Array::<u32>::new(words);
+    // By selection: CubeCL's SPIR-V compiler panics on a constant array, and a local one is slow.
+    let mut words = Array::<u32>::new(5usize);
     #[unroll]
-    for at in 0..words {
-        table[at] = comptime![TURNS_PER_RADIAN[at]];
+    for k in 0..5usize {
+        words[k] = 0u32;
+        #[unroll]
+        for at in 0..comptime![(bias as usize + 65 - digits as usize) / 32 + 1] {
+            words[k] = select(first / 32 == at, comptime![TURNS_PER_RADIAN[at + k]], words[k]);
+        }
     }
-    let mut window = Array::<u64>::new(4usize);
+    let (mut window, shift) = (Array::<u64>::new(4usize), (first % 32) as u32);
     #[unroll]
     for k in 0..4usize {
-        let at = first / 32 + k;
-        let pair = (u64::cast_from(table[at]) << 32) | u64::cast_from(table[at + 1]);
-        window[k] = (pair << u64::cast_from(first % 32)) >> 32;
+        window[k] = u64::cast_from((words[k] << shift) | (words[k + 1] >> 1 >> (31 - shift)));
     }
-    let (high, low) = (mantissa >> 32, mantissa & 0xffff_ffffu64);
-    let carried = high * window[2] + ((low * window[2]) >> 32) + ((high * window[3]) >> 32);
-    let part = mantissa * ((window[0] << 32) | window[1]) + carried;
+    let (high, low) = (mantissa >> 27, u64::cast_from(u32::cast_from(mantissa) & 0x7ff_ffff));
+    let carried =
+        ((high * window[2]) >> 5) + ((low * window[2]) >> 32) + ((high * window[3]) >> 37);
+    let part = ((mantissa * window[0]) << 32) + mantissa * window[1] + carried;
     let signed = select(angle < Wide::from_int(0), !part + 1, part);
     select(angle.abs() < Wide::cast_from(SMALL_ANGLE), 0u64, signed)
 }

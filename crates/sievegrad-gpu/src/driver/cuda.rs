@@ -3,8 +3,10 @@
 use std::any::Any;
 use std::collections::HashMap;
 use std::ffi::{CString, c_void};
+use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 
+use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED;
 use cudarc::driver::sys::{self, CUdeviceptr, CUresult};
 use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
 
@@ -36,6 +38,16 @@ struct Block {
     owner: &'static Cuda,
     address: CUdeviceptr,
     bytes: usize,
+}
+
+/// Puts back the context that the thread had. Other libraries, such as torch, take it for their device.
+struct Entered(sys::CUcontext);
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        // SAFETY: it is what the driver gave as current, or null.
+        let _ = unsafe { result::ctx::set_current(self.0) };
+    }
 }
 
 impl From<DriverError> for Error {
@@ -70,9 +82,18 @@ pub(crate) fn open(index: usize) -> Result<Box<dyn Driver>> {
     if index >= found {
         return Err(no_such_device("CUDA", index, found));
     }
-    nvrtc::require_compiler()?;
+    let _restore = Entered(result::ctx::get_current()?.unwrap_or(null_mut()));
     let context = CudaContext::new(index)?;
     let (major, minor) = context.compute_capability()?;
+    let mut version = 0;
+    // SAFETY: it only writes the version.
+    unsafe { sys::cuDriverGetVersion(&raw mut version) }.result()?;
+    nvrtc::check_serves(version / 1000, 10 * major + minor)?;
+    if context.attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? == 0 {
+        let problem =
+            format!("CUDA device {index} has no memory pools; use the vulkan or cpu device");
+        return Err(Error::Unavailable(problem));
+    }
     Ok(Box::new(Cuda {
         stream: context.new_stream()?,
         capability: 10 * major + minor,
@@ -94,10 +115,17 @@ impl Gpu {
 }
 
 impl Cuda {
-    /// The stream, with its context made current on this thread.
-    pub fn enter(&self) -> Result<sys::CUstream> {
+    /// The stream, with its context made current on this thread for good.
+    pub fn bind(&self) -> Result<sys::CUstream> {
         self.context.bind_to_thread()?;
         Ok(self.stream.cu_stream())
+    }
+
+    /// The stream, with its context current until the guard is dropped.
+    fn enter(&self) -> Result<(sys::CUstream, Option<Entered>)> {
+        let before = result::ctx::get_current()?.unwrap_or(null_mut());
+        let guard = (before != self.context.cu_ctx()).then(|| Entered(before));
+        Ok((self.bind()?, guard))
     }
 
     /// Queues the function `name` of what `source` gives, which also says how much shared memory
@@ -113,7 +141,7 @@ impl Cuda {
         buffers: &[(&Allocation, bool)],
         parameters: &[u32],
     ) -> Result<()> {
-        let stream = self.enter()?;
+        let (stream, _entered) = self.enter()?;
         let known = lock(&self.functions).get(key).copied();
         let Function { handle, shared_bytes } = match known {
             Some(function) => function,
@@ -149,8 +177,10 @@ impl Cuda {
 impl Drop for Block {
     fn drop(&mut self) {
         // SAFETY: nothing else owns the block, and the free queues behind its last use.
-        let _ =
-            self.owner.enter().map(|stream| unsafe { result::free_async(self.address, stream) });
+        let _ = self
+            .owner
+            .enter()
+            .map(|(stream, _entered)| unsafe { result::free_async(self.address, stream) });
     }
 }
 
@@ -160,12 +190,14 @@ impl Driver for Cuda {
     }
 
     fn free_bytes(&self) -> Result<Option<u64>> {
-        self.enter()?;
+        // Queued frees do not count until they have run.
+        let _entered = self.enter()?;
+        self.synchronize()?;
         Ok(Some(result::mem_get_info()?.0 as u64))
     }
 
     fn allocate(&'static self, bytes: u64) -> Result<Option<Box<Allocation>>> {
-        let stream = self.enter()?;
+        let (stream, _entered) = self.enter()?;
         // SAFETY: the stream is live.
         let address = match unsafe { result::malloc_async(stream, bytes as usize) } {
             Err(DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY)) => return Ok(None),
@@ -179,18 +211,18 @@ impl Driver for Cuda {
     }
 
     fn upload(&self, contents: &[u8], target: &Allocation) -> Result<()> {
-        let block: &Block = own(target);
+        let (block, (stream, _entered)) = (own::<Block>(target), self.enter()?);
         assert!(contents.len() <= block.bytes);
         // SAFETY: the write lies within the block, and `contents` outlives the wait.
-        unsafe { result::memcpy_htod_async(block.address, contents, self.enter()?)? };
+        unsafe { result::memcpy_htod_async(block.address, contents, stream)? };
         self.synchronize()
     }
 
     fn download(&self, source: &Allocation, start: usize, host: &mut [u8]) -> Result<()> {
-        let block: &Block = own(source);
+        let (block, (stream, _entered)) = (own::<Block>(source), self.enter()?);
         assert!(start + host.len() <= block.bytes);
         // SAFETY: the read lies within the block, and `host` outlives the wait.
-        unsafe { result::memcpy_dtoh_async(host, block.address + start as u64, self.enter()?)? };
+        unsafe { result::memcpy_dtoh_async(host, block.address + start as u64, stream)? };
         self.synchronize()
     }
 
@@ -202,6 +234,7 @@ impl Driver for Cuda {
     }
 
     fn synchronize(&self) -> Result<()> {
+        let _entered = self.enter()?;
         Ok(self.stream.synchronize()?)
     }
 }

@@ -51,7 +51,7 @@ pub(crate) fn open(index: usize) -> Result<Box<dyn Driver>> {
     check_adapter(adapter, NARROWEST_SUBGROUP)?;
     let opened = request(adapter)?;
     let memory = memory(&opened.0);
-    Ok(Box::new(Portable::new(opened, memory, translate)))
+    Ok(Box::new(Portable::new(adapter, opened, memory, translate)))
 }
 
 fn translate(kernel: KernelDefinition) -> Result<Module> {

@@ -6,7 +6,7 @@ use cudarc::nvrtc::{result, sys};
 
 use crate::{Error, Result};
 
-pub(super) fn require_compiler() -> Result<()> {
+fn require_compiler() -> Result<()> {
     // SAFETY: this only loads the vendor's library.
     if unsafe { sys::is_culib_present() } {
         return Ok(());
@@ -16,6 +16,33 @@ pub(super) fn require_compiler() -> Result<()> {
          nvidia-cuda-nvrtc wheel with its nvidia/cu13/lib folder on the library path"
             .into(),
     ))
+}
+
+/// Refuses unless NVRTC is there, and writes code for this major version of the driver and this
+/// compute capability.
+pub(super) fn check_serves(driver: i32, capability: i32) -> Result<()> {
+    require_compiler()?;
+    let (mut version, mut minor, mut count) = (0, 0, 0);
+    // SAFETY: each only writes its results, and the list has the length that NVRTC gave.
+    let capabilities = unsafe {
+        sys::nvrtcVersion(&raw mut version, &raw mut minor);
+        sys::nvrtcGetNumSupportedArchs(&raw mut count);
+        let mut capabilities = vec![0; count as usize];
+        sys::nvrtcGetSupportedArchs(capabilities.as_mut_ptr());
+        capabilities
+    };
+    let problem = if driver < version {
+        format!(
+            "the NVIDIA driver is for CUDA {driver}, and NVRTC for {version}; update the driver"
+        )
+    } else if !capabilities.contains(&capability) {
+        format!(
+            "NVRTC {version}.{minor} cannot compile for sm_{capability}; use one that can, or the vulkan device"
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Error::Unavailable(problem))
 }
 
 /// The cubin for an `architecture` such as `sm_90`, or the compiler's log.
@@ -104,6 +131,14 @@ mod tests {
                 });
             }
         });
+    }
+
+    #[test]
+    #[ignore = "needs NVRTC"]
+    fn an_old_driver_or_card_is_told_what_to_do() {
+        check_serves(13, 90).unwrap();
+        assert!(check_serves(12, 90).unwrap_err().to_string().ends_with("update the driver"));
+        assert!(check_serves(13, 61).unwrap_err().to_string().contains("cannot compile for sm_61"));
     }
 
     #[test]

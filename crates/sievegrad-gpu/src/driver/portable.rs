@@ -1,6 +1,7 @@
 //! What Vulkan and Metal share: buffers and launches through wgpu.
 
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, mpsc};
 
 use cubecl::future::block_on;
@@ -96,6 +97,7 @@ fn buffer(device: &wgpu::Device, size: u64, usage: BufferUsages) -> wgpu::Buffer
 
 impl Portable {
     pub fn new(
+        adapter: &wgpu::Adapter,
         (device, queue): (wgpu::Device, wgpu::Queue),
         memory: u64,
         translate: fn(KernelDefinition) -> Result<Module>,
@@ -105,7 +107,8 @@ impl Portable {
         device.on_uncaptured_error(Arc::new(move |error| {
             lock(&slot).get_or_insert(error.to_string());
         }));
-        let own = device.limits();
+        // Not the device's, which CubeCL lifts for kernels with 64-bit addresses.
+        let own = adapter.limits();
         Self {
             limits: Limits {
                 memory,
@@ -164,6 +167,13 @@ impl Portable {
             .map_or(Ok((pipeline, bindings)), |error| Err(cannot_compile(launch.name, error)))
     }
 
+    /// `None` if there is no room.
+    fn try_buffer(&self, bytes: u64, usage: BufferUsages) -> Option<wgpu::Buffer> {
+        let scope = self.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
+        let made = buffer(&self.device, bytes, usage);
+        block_on(scope.pop()).is_none().then_some(made)
+    }
+
     /// Submits the batch, and then what `finish` adds.
     fn submit(
         &self,
@@ -189,9 +199,12 @@ impl Portable {
 
     /// Waits for a submission, or for all.
     fn wait_for(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
-        self.device
-            .poll(wgpu::PollType::Wait { submission_index, timeout: None })
-            .map_err(failed)?;
+        let poll = || self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None });
+        // wgpu panics when the device is lost, as when a display's watchdog ends a long kernel.
+        match catch_unwind(AssertUnwindSafe(poll)) {
+            Ok(polled) => polled.map(drop).map_err(failed)?,
+            Err(_) => *lock(&self.failure) = Some("it was lost; restart the process".into()),
+        }
         // Work may have been lost, so the failure stays.
         lock(&self.failure).as_ref().map_or(Ok(()), |failure| Err(failed(failure)))
     }
@@ -207,9 +220,9 @@ impl Driver for Portable {
     }
 
     fn allocate(&'static self, bytes: u64) -> Result<Option<Box<Allocation>>> {
-        let scope = self.device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
-        let block = buffer(&self.device, bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC);
-        Ok(block_on(scope.pop()).is_none().then(|| Box::new(block) as _))
+        Ok(self
+            .try_buffer(bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC)
+            .map(|block| Box::new(block) as _))
     }
 
     fn upload(&self, contents: &[u8], target: &Allocation) -> Result<()> {
@@ -232,7 +245,9 @@ impl Driver for Portable {
     fn download(&self, source: &Allocation, start: usize, host: &mut [u8]) -> Result<()> {
         for (part, start) in host.chunks_mut(COPY_BYTES).zip((start as u64..).step_by(COPY_BYTES)) {
             let bytes = part.len().next_multiple_of(4) as u64;
-            let staging = buffer(&self.device, bytes, BufferUsages::MAP_READ);
+            let staging = self
+                .try_buffer(bytes, BufferUsages::MAP_READ)
+                .ok_or(Error::OutOfMemory { requested: bytes, available: 0 })?;
             self.submit(&mut lock(&self.batch), |encoder| {
                 encoder.copy_buffer_to_buffer(own(source), start, &staging, 0, bytes);
             })?;

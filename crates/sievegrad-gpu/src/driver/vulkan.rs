@@ -55,7 +55,7 @@ pub(crate) fn open(index: usize) -> Result<Box<dyn Driver>> {
     let opened = is_capable.then(request).flatten().ok_or_else(|| {
         lacks(adapter, "Vulkan 1.2 with its memory model and 8-bit and 16-bit integers")
     })?;
-    Ok(Box::new(Portable::new(opened, memory, translate)))
+    Ok(Box::new(Portable::new(adapter, opened, memory, translate)))
 }
 
 fn translate(kernel: KernelDefinition) -> Result<Module> {

@@ -7,7 +7,7 @@ use cubecl::prelude::*;
 use super::{List, Runs};
 use crate::dense::Reduction;
 use crate::element::{Out, Stored, convert};
-use crate::error::{countable, require};
+use crate::error::require;
 use crate::kernel::{Grid, Types, Write, lane_below, launch};
 use crate::sparse::{Structure, cached};
 use crate::{Buffer, Gpu, Kind, Result};
@@ -117,7 +117,8 @@ impl Indices {
 
     /// For each `i`, the place in a flattened matrix of the element in row `i` and the column of number `i`.
     pub fn one_per_row(&self) -> Result<Self> {
-        let (len, bound) = (self.count(), countable(self.count() as u64 * self.bound as u64)?);
+        let (len, bound) = (self.count(), self.count() * self.bound);
+        require(u32::try_from(bound).is_ok(), "the matrix is too large to flatten")?;
         let places =
             List::counting(self.list.gpu(), 0, len)?.blended(&self.list, [self.bound, 1, 0])?;
         Ok(Self::trusted(places, bound, Order::Distinct))

@@ -21,9 +21,22 @@ const MOST_PIECES: usize = 32;
 const LONGEST_SLOT: usize = 128;
 const CHUNK: usize = MOST_PIECES * LONGEST_SLOT;
 
+/// Rows longer than a piece are cut. Small products take shorter pieces, to fill the device.
+const SHORTEST_PIECE: usize = 8;
+const LONGEST_PIECE: usize = 32;
+
 /// Short rows are sorted by length among this many, so that the teams of a subgroup finish
 /// together while neighbouring rows, which tend to share columns, still share a cache.
 const SORT_WINDOW: usize = 256;
+
+/// How rows are cut into slots.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Cuts {
+    /// Between quads, which is how SpMM loads entries, and about this many entries apart.
+    Aligned(usize),
+    /// By each row's length alone, so that its result does not depend on the other rows.
+    ByLength,
+}
 
 pub(super) struct Schedule {
     /// `[start, end, destination, pieces]`. The first slot of a row has the row's count of pieces
@@ -37,7 +50,7 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(structure: &Structure, piece: usize) -> Result<Self> {
+    pub fn new(structure: &Structure, cuts: Cuts) -> Result<Self> {
         let (gpu, rows, offsets) = (structure.gpu(), structure.rows, structure.offsets()?);
         let spills =
             (structure.nnz > CHUNK).then(|| Self::spills(structure)).transpose()?.flatten();
@@ -46,8 +59,12 @@ impl Schedule {
         let (count, [spilled, starts]) =
             (rows + partial_rows, spills.as_ref().map_or([offsets; 2], <[_; 2]>::each_ref));
         let spill_count = spills.as_ref().map_or(0, |[rows, _]| rows.len());
-        // So few entries are not worth a sort.
-        let piece = if structure.nnz <= LONGEST_SLOT { LONGEST_SLOT } else { piece };
+        let (piece, alignment) = match cuts {
+            // So few entries are not worth a sort.
+            Cuts::Aligned(_) if structure.nnz <= LONGEST_SLOT => (LONGEST_SLOT, 4),
+            Cuts::Aligned(piece) => (piece, 4),
+            Cuts::ByLength => (LONGEST_PIECE, 1),
+        };
         let runs = gpu.allocate(&[count, 4], Kind::I32)?;
         // SAFETY: a run is a row, or a chunk of one of the rows that spill.
         let [keys, pieces, shared] = List::several(gpu, count, |[keys, pieces, shared]| unsafe {
@@ -70,7 +87,7 @@ impl Schedule {
                 )
             )
         })?;
-        if piece == LONGEST_SLOT {
+        if structure.nnz <= piece {
             return Ok(Self { slots: runs, shared_slots: 0, spills, partial_rows });
         }
 
@@ -86,7 +103,7 @@ impl Schedule {
                 gpu,
                 Grid::lanes(count),
                 Types::INDICES,
-                cut_runs(&runs, &order, &firsts, Write(&slots), count)
+                cut_runs(&runs, &order, &firsts, Write(&slots), count, alignment)
             )?
         };
         Ok(Self { slots, shared_slots: shared.total()? as usize, spills, partial_rows })
@@ -138,7 +155,7 @@ impl Structure {
         &self,
         (how, types): (Reduction, Types),
         width: usize,
-        most_per_lane: usize,
+        (most_per_lane, cuts): (usize, Option<Cuts>),
         combines: impl FnOnce(Pass) -> Result<()>,
     ) -> Result<Buffer> {
         let (gpu, vectors) = (self.gpu(), width / types.vector);
@@ -150,9 +167,9 @@ impl Structure {
         let per_lane = if vectors >= 2 * team { most_per_lane } else { 1 };
         let tiles = vectors.div_ceil(team * per_lane);
         let piece = (self.nnz.saturating_mul(team * tiles) / LANES_TO_FILL)
-            .clamp(8, 32)
+            .clamp(SHORTEST_PIECE, LONGEST_PIECE)
             .next_power_of_two();
-        let schedule = self.schedule(piece)?;
+        let schedule = self.schedule(cuts.unwrap_or(Cuts::Aligned(piece)))?;
         let (slots, count) = (&schedule.slots, schedule.slots.len() / 4);
         let partials = &gpu.allocate(&[schedule.partial_rows, width], types.wide)?;
         let (cubes, sizes) = (
@@ -313,14 +330,17 @@ fn cut_runs(
     firsts: &Array<u32>,
     slots: &mut Array<Quad<u32>>,
     count: usize,
+    alignment: usize,
 ) {
     let at = lane_below(count);
     let run = runs[order[at] as usize];
     let (start, end, pieces) = (run[0] as usize, run[1] as usize, run[3] as usize);
     let (first, mut from) = (firsts[at] as usize, start);
     for piece in 0..pieces {
-        // Inner cuts fall between quads, which is how SpMM loads entries.
-        let to = min((start + (end - start) * (piece + 1) / pieces).div_ceil(4) * 4, end);
+        let to = min(
+            (start + (end - start) * (piece + 1) / pieces).div_ceil(alignment) * alignment,
+            end,
+        );
         slots[first + piece] = quad(from, to, run[2] as usize, select(piece == 0, pieces, 0usize));
         from = to;
     }

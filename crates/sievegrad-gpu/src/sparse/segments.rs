@@ -3,7 +3,7 @@
 
 use cubecl::prelude::*;
 
-use super::schedule::{Pass, finish_slot, own_slot, own_vector};
+use super::schedule::{Cuts, Pass, finish_slot, own_slot, own_vector};
 use super::{Product, Structure};
 use crate::dense::{Reduction, combine_all, neutral};
 use crate::element::{N, Out, Quad, Stored, Wide, convert, convert_all, is_nan};
@@ -106,7 +106,9 @@ impl Structure {
     ) -> Result<Buffer> {
         let rows = if winners.is_some() { self.entry_rows()? } else { &self.columns };
         let won = winners.map_or(Vec::new(), |Winners { values, x, best }| vec![values, x, best]);
-        self.by_slots((how, types), heads * width, 1, |pass| {
+        // A sparse product scatters chunk by chunk, and must not depend on where those end.
+        let cuts = (term == Term::Gathered).then_some(Cuts::ByLength);
+        self.by_slots((how, types), heads * width, (1, cuts), |pass| {
             let Pass { cubes, slots, out, partials, sizes, team, .. } = pass;
             // SAFETY: as for SpMM.
             unsafe {

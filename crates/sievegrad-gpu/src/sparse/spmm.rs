@@ -9,6 +9,7 @@ use super::Structure;
 use super::schedule::{Pass, finish_slot, own_slot, own_vector};
 use crate::dense::Reduction;
 use crate::element::{N, Out, Quad, Stored, Wide, convert, convert_all};
+use crate::error::require;
 use crate::kernel::{Grid, Types, Write, launch};
 use crate::{Buffer, Kind, Result};
 
@@ -38,12 +39,19 @@ impl Product<'_> {
 impl Structure {
     /// The `[rows, heads, width]` product.
     pub fn spmm(&self, product: Product) -> Result<Buffer> {
-        let Product { values, x, heads: 1, width } = product else {
-            return self.reduce_products(Reduction::Sum, product);
-        };
-        let types = product.types(self.nnz, self.cols)?;
+        match product.heads {
+            1 => self.spmm_as(product, product.x.kind()),
+            _ => self.reduce_products(Reduction::Sum, product),
+        }
+    }
+
+    /// The product of one head, rounded once to `kind`.
+    pub fn spmm_as(&self, product: Product, kind: Kind) -> Result<Buffer> {
+        let Product { values, x, heads, width } = product;
+        require(heads == 1, "this kernel takes one head")?;
+        let types = product.types(self.nnz, self.cols)?.giving(kind);
         let resident = if matches!(types.wide, Kind::F32 | Kind::I32) { 4 } else { 3 };
-        self.by_slots((Reduction::Sum, types), width, 2, |pass| {
+        self.by_slots((Reduction::Sum, types), width, (2, None), |pass| {
             let Pass { cubes, slots, out, partials, sizes, team, per_lane } = pass;
             // SAFETY: the structure is valid, its schedule stays within its entries and rows, and
             // the operands' sizes were checked.

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::batch::Stack;
 use super::cached;
-use super::schedule::Schedule;
+use super::schedule::{Cuts, Schedule};
 use crate::device::lock;
 use crate::error::{countable, require};
 use crate::index::{Indices, List, Order};
@@ -21,7 +21,7 @@ pub struct Structure {
     pub(crate) columns: List,
     offsets: OnceLock<List>,
     entry_rows: OnceLock<List>,
-    schedules: Mutex<Vec<(usize, Arc<Schedule>)>>,
+    schedules: Mutex<Vec<(Cuts, Arc<Schedule>)>>,
     /// The last batch that it came first in.
     pub(super) stack: Mutex<Option<Arc<Stack>>>,
 }
@@ -151,14 +151,14 @@ impl Structure {
         self.lengths_of(&List::counting(self.gpu(), 0, self.rows)?)
     }
 
-    /// The schedule for pieces of about `piece` entries, built on first use.
-    pub(super) fn schedule(&self, piece: usize) -> Result<Arc<Schedule>> {
+    /// The schedule for `cuts`, built on first use.
+    pub(super) fn schedule(&self, cuts: Cuts) -> Result<Arc<Schedule>> {
         let mut kept = lock(&self.schedules);
-        if let Some((_, schedule)) = kept.iter().find(|(length, _)| *length == piece) {
+        if let Some((_, schedule)) = kept.iter().find(|(own, _)| *own == cuts) {
             return Ok(schedule.clone());
         }
-        let schedule = Arc::new(Schedule::new(self, piece)?);
-        kept.push((piece, schedule.clone()));
+        let schedule = Arc::new(Schedule::new(self, cuts)?);
+        kept.push((cuts, schedule.clone()));
         Ok(schedule)
     }
 }

@@ -128,6 +128,9 @@ impl Base {
             )),
         };
         self.apply(py, |x| match dtype {
+            Some(dtype) if reduce.is_none() && memory_limit.is_none() => {
+                x.matmul_as(&other.0, dtype.0)
+            }
             Some(dtype) => x.product_as(&other.0, dtype.0, product),
             None => product(x, &other.0),
         })

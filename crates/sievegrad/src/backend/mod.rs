@@ -139,6 +139,11 @@ pub(crate) trait Primitives: Sync {
 
     fn spmm(&self, product: Spmm) -> Result<Memory>;
 
+    /// A product of one head in half precision, with its result left in f32.
+    fn widening_spmm(&self, _product: Spmm) -> Result<Option<Memory>> {
+        Ok(None)
+    }
+
     fn spmm_many(&self, products: &[Spmm]) -> Result<Vec<Memory>> {
         products.iter().map(|&product| self.spmm(product)).collect()
     }

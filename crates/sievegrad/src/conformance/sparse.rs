@@ -202,6 +202,9 @@ impl Table<'_> {
             self.row("matmul_as", &[Dense(&[last, 2])], |x| {
                 x[0].matmul_as(&x[1], DType::F64)?.to_dtype(x[0].dtype())
             })?;
+            self.row("matmul_as", &[Dense(&[last, 4])], |x| {
+                x[0].matmul_as(&x[1], x[0].dtype().wide())
+            })?;
         }
         Ok(())
     }

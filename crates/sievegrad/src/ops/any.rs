@@ -270,6 +270,12 @@ impl AnyTensor {
 
     /// [`matmul`](Self::matmul), summed at least as precisely as `dtype` and rounded to it once.
     pub fn matmul_as(&self, other: &Self, dtype: DType) -> Result<Self> {
+        if let (Self::Sparse(a), Self::Dense(x), DType::F32) =
+            (self, other, self.dtype().promote(dtype))
+            && let Some(product) = a.widening_matmul(x)?
+        {
+            return Ok(product.to_dtype(dtype)?.into());
+        }
         self.product_as(other, dtype, Self::matmul)
     }
 

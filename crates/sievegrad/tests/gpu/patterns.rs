@@ -61,6 +61,24 @@ fn a_product_in_little_room_is_the_same_and_stays_within_it() -> Result<()> {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_products_bits_do_not_depend_on_the_room_that_it_has() -> Result<()> {
+    let (device, _alone) = gpu();
+    let a = power_law([200, 200], 9000, &mut Rng::new(1))?.to(device)?;
+    let a =
+        a.with_values(&Rng::new(2).normal([a.nnz()], DType::F32)?.to(device)?)?.requires_grad_()?;
+    let results = || -> Result<_> {
+        let product = a.matmul(&a)?;
+        let gradient = grad(&[&product], &[&a], Some(&[&product.detach()]), false)?.remove(0);
+        Ok([product, gradient.unwrap()].map(|result| elements(result.values())))
+    };
+    let whole = results()?;
+    device.set_memory_limit(device.memory()?.used + (5 << 20))?;
+    assert!(results()? == whole);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn an_enormous_shape_costs_only_its_entries() -> Result<()> {
     let (device, _alone) = gpu();
     let (side, rng) = (u32::MAX as usize, &mut Rng::new(2));

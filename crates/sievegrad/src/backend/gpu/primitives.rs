@@ -153,6 +153,11 @@ impl Primitives for Adapter {
         stored(self.structure(product.layout)?.spmm(operands(product)))
     }
 
+    fn widening_spmm(&self, product: Spmm) -> Result<Option<Memory>> {
+        stored(self.structure(product.layout)?.spmm_as(operands(product), kernels::Kind::F32))
+            .map(Some)
+    }
+
     fn spmm_many(&self, products: &[Spmm]) -> Result<Vec<Memory>> {
         let jobs = products
             .iter()

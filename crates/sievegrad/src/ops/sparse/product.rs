@@ -20,6 +20,38 @@ impl SparseTensor {
         other.sparse_times(self)
     }
 
+    /// A matrix product of half-precision operands as f32, if the device needs no wide copy of them.
+    pub(crate) fn widening_matmul(&self, x: &Tensor) -> Result<Option<Tensor>> {
+        let (values, dtype) = (self.values(), x.dtype());
+        let is_half = dtype.is_float() && dtype != dtype.wide() && dtype == self.dtype();
+        if !(is_half && (self.ndim(), x.ndim()) == (2, 2) && x.device().is_gpu()) {
+            return Ok(None);
+        }
+        let (sizes, view) = (Sizes::of(self.shape(), x.shape())?, View::of(self.pattern()));
+        let (backend, ordered) = (x.array.backend_with("matmul", &values.array)?, view.by_rows()?);
+        let arranged = &ordered.arrange_array(&values.array)?;
+        let product = Spmm {
+            layout: ordered.layout(),
+            values: arranged,
+            x: &x.array,
+            heads: 1,
+            width: sizes.cols,
+        };
+        Ok(backend.widening_spmm(product)?.map(|memory| {
+            Recorder::new(Array::new(memory, &sizes.result, dtype.wide(), x.device()))
+                    .input(
+                        values,
+                        rule!(|g, view, x| sampled(&view, g, &x.widened()?)?.to_dtype(dtype)),
+                    )
+                    .input(
+                        x,
+                        rule!(|g, view, values| spmm(&view.t(), &values.widened()?, g)?
+                            .to_dtype(dtype)),
+                    )
+                    .finish()
+        }))
+    }
+
     /// `dense @ self.T` for a matrix, without forming its transpose.
     pub(crate) fn dense_times_transpose(&self, dense: &Tensor) -> Result<Tensor> {
         let sizes = Sizes::of(dense.shape(), &[self.shape()[1], self.shape()[0]])?;
