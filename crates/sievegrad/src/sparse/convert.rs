@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use sievegrad_cpu::{Blocks, Context, Groups, List, Structure, StructureError};
+use sievegrad_cpu::{Context, Groups, List, Structure, StructureError};
 
-use super::build::grid_shape;
+use super::build::{block_pattern, grid_shape};
 use super::{Format, Merge, Packed, Pattern, SparseTensor};
 use crate::backend::Packing;
 use crate::error::ensure;
@@ -18,8 +18,11 @@ impl SparseTensor {
             return Ok(self.clone());
         }
         let shape = self.pattern.matrix(&format!("to_{}", format.name()))?;
-        let packed: Packed = match format {
-            Format::Bsr(size) => Blocks::new(shape, size, self.pattern.tiles(size)?)?.into(),
+        let pattern: Pattern = match format {
+            Format::Bsr(size) => {
+                let tiles = self.pattern.tiles(size)?;
+                block_pattern([tiles.offsets()?, tiles.columns()], size, shape)?.0
+            }
             Format::Nm(ratio) => {
                 match Groups::around(self.pattern.ordered_by(0)?.listing.structure()?, ratio) {
                     Err(StructureError::Invalid(problem))
@@ -29,7 +32,7 @@ impl SparseTensor {
                             "{problem}; stored zeros count, until drop_small removes them"
                         )));
                     }
-                    groups => groups?.into(),
+                    groups => Arc::new(Packed::from(groups?)).into(),
                 }
             }
             _ => {
@@ -44,8 +47,8 @@ impl SparseTensor {
             }
         };
         // Through a twin, so that the result does not keep the CSR view that this needs.
-        let values = self.values_at(&Arc::new(packed.afresh()).into())?.alias();
-        Self::new(&Arc::new(packed).into(), &values)
+        let values = self.values_at(&pattern.moved(self.device())?)?.alias();
+        Self::new(&pattern, &values)
     }
 
     /// The same tensor as COO.
