@@ -92,6 +92,7 @@ def test_derivatives_of_any_order_match_the_cpus():
 
         return [sg.hvp(loss, a, a)[1].values, sg.jvp(loss, a, a)[1], sg.hessian(loss, a)]
 
+    assert sg.gradcheck(lambda a: (a @ a).tanh(), graph()[:3, :3].to(GPU), order=2)
     for ours, theirs in zip(derivatives(GPU), derivatives("cpu"), strict=True):
         assert ours.device == GPU
         np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5)

@@ -148,8 +148,12 @@ impl Tracked {
                     .broadcast_to(weight.shape())?,
             );
         }
+        // State follows a parameter that has moved, or that it was loaded for.
+        for slot in &mut self.slots {
+            *slot = slot.to(weight.device())?;
+        }
         let part_of = |whole: &Tensor| match &gradient {
-            Contribution::Whole(_) => whole.to(weight.device())?.widened(),
+            Contribution::Whole(_) => whole.widened(),
             Contribution::Rows(rows, _) => whole.gather_by(rows)?.widened(),
         };
         let mut slots = self.slots.iter().map(part_of).collect::<Result<Vec<_>>>()?;
