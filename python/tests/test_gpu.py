@@ -1,5 +1,6 @@
 """The Python API on the GPU that SIEVEGRAD_TEST_DEVICE names. scripts/test-gpu sets it."""
 
+import multiprocessing
 import os
 import pickle
 
@@ -92,7 +93,9 @@ def test_derivatives_of_any_order_match_the_cpus():
 
         return [sg.hvp(loss, a, a)[1].values, sg.jvp(loss, a, a)[1], sg.hessian(loss, a)]
 
-    assert sg.gradcheck(lambda a: (a @ a).tanh(), graph()[:3, :3].to(GPU), order=2)
+    assert sg.gradcheck(
+        lambda a: (a @ a).tanh(), graph()[:3, :3].astype("float64").to(GPU), order=2
+    )
     for ours, theirs in zip(derivatives(GPU), derivatives("cpu"), strict=True):
         assert ours.device == GPU
         np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5)
@@ -122,3 +125,32 @@ def test_a_model_moves_in_the_middle_of_training_and_carries_on():
     np.testing.assert_allclose(
         [*losses(["cpu", GPU, GPU, "cpu"])], [*losses(["cpu"] * 4)], rtol=1e-4
     )
+
+
+@needs_gpu
+def test_arrays_and_lists_go_to_the_device_of_the_tensor_that_they_meet():
+    a, x = sg.eye(2, device=GPU), sg.tensor([0.5, 2.0], device=GPU, requires_grad=True)
+    sine = sg.custom_op(np.sin, lambda g, y, x: g.numpy() * np.cos(x.numpy()))
+    results = [a @ [1.0, 2.0], np.ones(2) + x, x > np.float32(1), a.map_values(np.tanh), sine(x)]
+    assert {result.device for result in results} == {GPU}
+    (sine(x) + sg.activation(np.sin, np.cos)(x)).backward([1.0, 1.0])
+    np.testing.assert_allclose(x.grad.numpy(), 2 * np.cos([0.5, 2.0]))
+    with pytest.raises(ValueError, match="move one of them"):
+        x + sg.ones(2)
+
+
+@needs_gpu
+def test_a_forked_child_gets_an_error_and_keeps_the_cpu():
+    x = sg.ones(2, "float32", device=GPU)
+
+    def work():
+        for use in x.numpy, x.exp, lambda: sg.synchronize(GPU), lambda: graph().to(GPU):
+            with pytest.raises(ValueError, match="spawn"):
+                use()
+        sg.release_recycled_memory()
+        assert graph().sum().item() > 0
+
+    child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+    child.start()
+    child.join(30)
+    assert child.exitcode == 0

@@ -51,6 +51,9 @@ pub fn run(Options { device, only }: Options, out: &mut impl Write) -> crate::Ou
         .iter()
         .filter(|case| only.as_ref().is_none_or(|part| case.op.contains(part)))
         .collect();
+    if wanted.is_empty() {
+        return Err("no operation's name contains that text; docs/operations.md lists them".into());
+    }
     let mut outcomes: Vec<_> =
         check_all(&wanted, device).into_iter().map(|checked| (checked.0.op, checked)).collect();
     if has_tensor_cores {

@@ -2,7 +2,6 @@
 
 use cubecl::prelude::*;
 
-use crate::device::lock;
 use crate::driver::Allocation;
 use crate::error::require;
 use crate::kernel::{Grid, Types, Write, lane_below, launch};
@@ -47,7 +46,7 @@ impl Gpu {
     /// Refuses a buffer of `shape` that could not be allocated now.
     pub fn check_room(&'static self, shape: &[usize], kind: Kind) -> Result<()> {
         let bytes = Buffer::bytes_for(element_count(shape).saturating_mul(kind.bytes()));
-        self.admit(&lock(&self.pool), bytes, MOST_ELEMENTS * kind.bytes() as u64)
+        self.admit(&*self.pool()?, bytes, MOST_ELEMENTS * kind.bytes() as u64)
     }
 
     /// A buffer of `shape` for a kernel to fill.
@@ -110,7 +109,7 @@ impl Buffer {
     /// Fills `host` from byte `start`, which is a multiple of four.
     pub(crate) fn read(&self, start: usize, host: &mut [u8]) -> Result<()> {
         assert!(start + host.len() <= self.len * self.kind.bytes());
-        lock(&self.gpu.pool).downloaded += host.len() as u64;
+        self.gpu.pool()?.downloaded += host.len() as u64;
         if host.is_empty() {
             return Ok(());
         }

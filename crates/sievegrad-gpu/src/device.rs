@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::driver::{self, Driver, Found};
 use crate::memory::Pool;
-use crate::{Kind, Result};
+use crate::{Error, Kind, Result};
 
 /// The driver interface through which a device is reached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,7 +38,9 @@ impl Api {
 /// An open device. It stays open for the life of the process, and runs its work in order.
 pub struct Gpu {
     pub(crate) driver: Box<dyn Driver>,
-    pub(crate) pool: Mutex<Pool>,
+    pool: Mutex<Pool>,
+    /// The process that opened it.
+    owner: u32,
     has_f64: bool,
     pub(crate) uses_tensor_cores: AtomicBool,
 }
@@ -63,15 +65,36 @@ impl Gpu {
         // So that what runs on Metal can be tried on any device.
         let has_f64 =
             driver.limits().has_f64 && std::env::var_os("SIEVEGRAD_GPU_WITHOUT_F64").is_none();
-        let gpu =
-            Box::leak(Box::new(Gpu { driver, pool, has_f64, uses_tensor_cores: false.into() }));
+        let gpu = Box::leak(Box::new(Gpu {
+            driver,
+            pool,
+            owner: std::process::id(),
+            has_f64,
+            uses_tensor_cores: false.into(),
+        }));
         open.push((api, index, gpu));
         Ok(gpu)
     }
 
     /// Waits for all queued work, and reports any failure in it.
     pub fn synchronize(&self) -> Result<()> {
+        self.check_owner()?;
         self.driver.synchronize()
+    }
+
+    /// A forked child has none of the driver's threads, and would wait for them for ever.
+    pub(crate) fn check_owner(&self) -> Result<()> {
+        let problem = "a forked process cannot use its parent's GPU; start workers with \"spawn\"";
+        if self.owner == std::process::id() {
+            Ok(())
+        } else {
+            Err(Error::Unavailable(problem.into()))
+        }
+    }
+
+    /// Every allocation and download starts here.
+    pub(crate) fn pool(&self) -> Result<MutexGuard<'_, Pool>> {
+        self.check_owner().map(|()| lock(&self.pool))
     }
 
     /// Whether the device can hold and compute with `kind`. Some have no f64.

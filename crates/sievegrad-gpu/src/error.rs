@@ -14,8 +14,16 @@ pub enum Error {
     OutOfMemory {
         /// Bytes asked for.
         requested: u64,
-        /// The most that one buffer could take now.
+        /// Bytes that are left.
         available: u64,
+    },
+    /// There is room, but not in one buffer.
+    #[error("out of device memory: {requested} bytes requested in one buffer, {largest} available")]
+    TooLarge {
+        /// Bytes asked for.
+        requested: u64,
+        /// The most that a buffer of that type may take.
+        largest: u64,
     },
     /// A list would have this many entries or rows, which is more than kernels can number.
     #[error("{0} entries or rows are past a GPU's limit of 2^31 - 1")]

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 
-use crate::device::lock;
 use crate::driver::Allocation;
 use crate::{Error, Gpu, Result};
 
@@ -62,8 +61,9 @@ impl Pool {
 impl Gpu {
     /// The state of its memory.
     pub fn usage(&self) -> Result<Usage> {
+        self.check_owner()?;
         let (free, limits) = (self.driver.free_bytes()?, self.driver.limits());
-        let pool = lock(&self.pool);
+        let pool = self.pool()?;
         let free = free.map_or(u64::MAX, |free| free + pool.spare_bytes);
         Ok(Usage {
             total: limits.memory,
@@ -76,31 +76,30 @@ impl Gpu {
     }
 
     /// Refuses what would take this process's buffers past `bytes`, or past the device's memory.
-    pub fn set_memory_limit(&self, bytes: u64) {
-        let mut pool = lock(&self.pool);
+    pub fn set_memory_limit(&self, bytes: u64) -> Result<()> {
+        let mut pool = self.pool()?;
         (pool.limit, pool.peak) = (bytes.min(self.driver.limits().memory), pool.used);
         pool.trim(0);
+        Ok(())
     }
 
     /// Gives the freed blocks that are kept for reuse back to the driver.
     pub fn release_spare_memory(&self) {
-        lock(&self.pool).trim(0);
         // Frees are queued too. A failure stays, for the next call to report.
-        let _ = self.driver.synchronize();
+        let _ = self.pool().map(|mut pool| pool.trim(0)).and_then(|()| self.synchronize());
     }
 
     pub(crate) fn admit(&self, pool: &Pool, requested: u64, most: u64) -> Result<()> {
-        let available = pool.room().min(most).min(self.driver.limits().buffer);
-        if requested > available {
-            Err(Error::OutOfMemory { requested, available })
-        } else {
-            Ok(())
+        let (room, largest) = (pool.room(), most.min(self.driver.limits().buffer));
+        if requested > room {
+            return Err(Error::OutOfMemory { requested, available: room });
         }
+        if requested > largest { Err(Error::TooLarge { requested, largest }) } else { Ok(()) }
     }
 
     /// A block of `requested` bytes, which may be no more than `most`.
     pub(crate) fn take(&'static self, requested: u64, most: u64) -> Result<Box<Allocation>> {
-        let mut pool = lock(&self.pool);
+        let mut pool = self.pool()?;
         self.admit(&pool, requested, most)?;
         let mut block = pool.reuse(requested);
         if block.is_none() {
@@ -123,7 +122,7 @@ impl Gpu {
     }
 
     pub(crate) fn give_back(&self, block: Box<Allocation>, bytes: u64) {
-        let mut pool = lock(&self.pool);
+        let Ok(mut pool) = self.pool() else { return std::mem::forget(block) };
         pool.used -= bytes;
         pool.spare_bytes += bytes;
         pool.spare.push_back((bytes, block));

@@ -8,9 +8,9 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 use sievegrad as sg;
-use sievegrad::AnyTensor;
+use sievegrad::{AnyTensor, Differentiable};
 
-use crate::convert::{Any, Dense, Integer, computed};
+use crate::convert::{Any, Dense, Integer, computed, placed};
 use crate::error::{calling_back, raise, released};
 use crate::tensor::Base;
 
@@ -248,7 +248,10 @@ struct PythonOp {
 
 impl sg::CustomOp for PythonOp {
     fn forward(&self, inputs: &[AnyTensor]) -> sg::Result<AnyTensor> {
-        calling_back(|py| Ok(call(py, &self.forward, inputs)?.extract::<Any>()?.0))
+        calling_back(|py| {
+            let device = || inputs.first().map(|input| input.values().device()).unwrap_or_default();
+            Ok(placed(&call(py, &self.forward, inputs)?, device)?.extract::<Any>()?.0)
+        })
     }
 
     fn backward(
@@ -260,12 +263,12 @@ impl sg::CustomOp for PythonOp {
         calling_back(|py| {
             let result =
                 call(py, &self.backward, &[&[gradient.clone(), output.clone()], inputs].concat())?;
-            let gradients = if is_sequence(&result) {
-                result.extract::<Vec<Option<Any>>>()?
-            } else {
-                vec![result.extract()?]
+            let gradients = if is_sequence(&result) { result.extract()? } else { vec![result] };
+            let read = |given| {
+                let given: Option<Any> = placed(given, || gradient.values().device())?.extract()?;
+                Ok(given.map(|given| given.0))
             };
-            Ok(gradients.into_iter().map(|gradient| Some(gradient?.0)).collect())
+            gradients.iter().map(read).collect()
         })
     }
 }
@@ -290,7 +293,11 @@ pub fn apply_activation(
     let elementwise = |function: Py<PyAny>| {
         let function = Arc::new(function);
         move |x: &sg::Tensor| {
-            calling_back(|py| Ok(call(py, &function, &[x.clone().into()])?.extract::<Dense>()?.0))
+            calling_back(|py| {
+                Ok(placed(&call(py, &function, &[x.clone().into()])?, || x.device())?
+                    .extract::<Dense>()?
+                    .0)
+            })
         }
     };
     let (function, derivative) = (elementwise(function), elementwise(derivative));

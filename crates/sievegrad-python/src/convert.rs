@@ -14,6 +14,22 @@ pub fn exchange<'py>(py: Python<'py>, function: &str) -> PyResult<Bound<'py, PyA
     py.import("sievegrad._exchange")?.getattr(function)
 }
 
+/// An array or a list as a tensor on the `device` of what it meets. Tensors and numbers stay as they are.
+pub fn placed<'py>(
+    object: &Bound<'py, PyAny>,
+    device: impl FnOnce() -> sg::Device,
+) -> PyResult<Bound<'py, PyAny>> {
+    let is_number = object.is_instance_of::<PyInt>() || object.is_instance_of::<PyFloat>();
+    let is_data = !(is_number || object.is_instance_of::<Base>() || object.is_none());
+    match is_data.then(device).filter(|device| device.is_gpu()) {
+        Some(device) => {
+            let Any(tensor) = object.extract()?;
+            computed(object.py(), || tensor.to(device))?.into_pyobject(object.py())
+        }
+        None => Ok(object.clone()),
+    }
+}
+
 /// Defines an argument type that wraps `$Inner`, and how it is read from an object.
 macro_rules! argument {
     ($(#[$doc:meta])* $Name:ident($Inner:ty), |$object:ident| $read:expr) => {

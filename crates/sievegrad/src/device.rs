@@ -92,7 +92,7 @@ impl Device {
 
     /// Refuses whatever would take this process past `bytes` on a GPU. `u64::MAX` lifts the limit.
     pub fn set_memory_limit(self, bytes: u64) -> Result<()> {
-        self.gpu("set_memory_limit").map(|gpu| gpu.set_memory_limit(bytes))
+        self.gpu("set_memory_limit")?.set_memory_limit(bytes)
     }
 
     /// Sends half-precision 2:4 products to sparse tensor cores, or stops, and gives whether the

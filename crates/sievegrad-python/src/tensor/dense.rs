@@ -92,7 +92,8 @@ impl Tensor {
     }
 
     /// Gives this parameter, or gradient, new elements off the graph, and returns it.
-    fn copy_(this: Bound<'_, Self>, values: Dense) -> PyResult<Bound<'_, Self>> {
+    fn copy_<'py>(this: Bound<'py, Self>, values: &Bound<PyAny>) -> PyResult<Bound<'py, Self>> {
+        let values: Dense = this.as_super().get().beside(values)?.extract()?;
         if !parameter(&this).is_trained() {
             let why = "copy_ is for leaves that require gradients, and their gradients: other tensors are not views";
             return Err(PyValueError::new_err(why));

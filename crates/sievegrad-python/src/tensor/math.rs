@@ -112,12 +112,13 @@ impl Base {
     fn matmul(
         &self,
         py: Python,
-        other: Any,
+        other: &Bound<PyAny>,
         reduce: Option<Named<sg::Aggregate>>,
         dtype: Option<DType>,
         memory_limit: Option<Integer<usize>>,
     ) -> PyResult<Any> {
         use sg::AnyTensor::{Dense, Sparse};
+        let other: Any = self.beside(other)?.extract()?;
         let reduce = reduce.map(|reduce| reduce.0).filter(|&reduce| reduce != sg::Aggregate::Sum);
         let product = |a: &sg::AnyTensor, b: &sg::AnyTensor| match (a, b, reduce, &memory_limit) {
             (_, _, None, None) => a.matmul(b),

@@ -18,7 +18,7 @@ use sievegrad::Differentiable;
 use sievegrad::nn::Weight;
 pub use sparse::SparseTensor;
 
-use crate::convert::{Any, DType, Integer, Named, computed, exchange};
+use crate::convert::{Any, DType, Integer, Named, computed, exchange, placed};
 use crate::error::{raise, released};
 
 /// What `Tensor` and `SparseTensor` have in common.
@@ -53,6 +53,11 @@ impl Base {
 
     pub fn value(&self) -> sg::AnyTensor {
         self.0.read().unwrap_or_else(PoisonError::into_inner).get()
+    }
+
+    /// An argument, on this tensor's device if it is an array or a list.
+    fn beside<'py>(&self, object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        placed(object, || self.value().values().device())
     }
 
     fn change(&self, change: impl FnOnce(&mut Weight) -> sg::Result<()>) -> PyResult<()> {
@@ -172,7 +177,8 @@ impl Base {
     }
 
     #[setter]
-    fn set_grad(&self, gradient: Option<Any>) -> PyResult<()> {
+    fn set_grad(&self, gradient: &Bound<PyAny>) -> PyResult<()> {
+        let gradient: Option<Any> = self.beside(gradient)?.extract()?;
         self.weight().set_grad(gradient.map(|given| given.0).as_ref()).map_err(raise)
     }
 
@@ -184,7 +190,8 @@ impl Base {
     /// Adds this tensor's gradient to every leaf behind it. `gradient` may have any format, and only
     /// one element needs none.
     #[pyo3(signature = (gradient = None))]
-    fn backward(&self, py: Python, gradient: Option<Any>) -> PyResult<()> {
+    fn backward(&self, py: Python, gradient: Option<&Bound<PyAny>>) -> PyResult<()> {
+        let gradient = gradient.map(|given| self.beside(given)?.extract::<Any>()).transpose()?;
         let output = self.value();
         released(py, || match gradient {
             Some(given) => output.values().backward_with(&output.values_of_gradient(&given.0)?),

@@ -17,12 +17,12 @@ impl Base {
         other: &Bound<PyAny>,
         op: fn(&sg::AnyTensor, sg::AnyOperand) -> sg::Result<sg::AnyTensor>,
     ) -> PyResult<Any> {
-        let AnyOperand(operand) = other.extract()?;
+        let AnyOperand(operand) = self.beside(other)?.extract()?;
         self.apply(other.py(), |x| op(x, operand))
     }
 
     fn zip(&self, name: &str, other: &Bound<PyAny>, op: Elementwise) -> PyResult<Any> {
-        let AnyOperand(operand) = other.extract()?;
+        let AnyOperand(operand) = self.beside(other)?.extract()?;
         self.apply(other.py(), |x| x.zip(name, operand, op))
     }
 
@@ -111,12 +111,12 @@ impl Base {
     }
 
     fn __matmul__(&self, other: &Bound<PyAny>) -> PyResult<Any> {
-        let Any(right) = other.extract()?;
+        let Any(right) = self.beside(other)?.extract()?;
         self.apply(other.py(), |x| x.matmul(&right))
     }
 
     fn __rmatmul__(&self, other: &Bound<PyAny>) -> PyResult<Any> {
-        let Any(left) = other.extract()?;
+        let Any(left) = self.beside(other)?.extract()?;
         self.apply(other.py(), |x| left.matmul(x))
     }
 
@@ -150,7 +150,7 @@ impl Base {
             CompareOp::Gt => |x, y| x.gt(y),
             CompareOp::Ge => |x, y| x.ge(y),
         };
-        match other.extract::<AnyOperand>() {
+        match self.beside(other).and_then(|other| other.extract::<AnyOperand>()) {
             // `x == None` is simply False.
             Err(error) if error.is_instance_of::<PyTypeError>(py) => Ok(py.NotImplemented()),
             operand => operand

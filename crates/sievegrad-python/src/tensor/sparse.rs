@@ -85,7 +85,7 @@ impl SparseTensor {
         this: &Bound<'py, Self>,
         values: &Bound<PyAny>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        wrap(this.py(), sharing(value(this).pattern(), values)?)
+        wrap(this.py(), sharing(value(this).pattern(), &this.as_super().get().beside(values)?)?)
     }
 
     /// `function` of the stored values alone, on the same pattern.

@@ -26,7 +26,7 @@ type Derived = (Layout, Arc<IndexMap>);
 pub(crate) trait Resident: Sync {
     fn memory(&self) -> Result<DeviceMemory>;
 
-    fn set_memory_limit(&self, bytes: u64);
+    fn set_memory_limit(&self, bytes: u64) -> Result<()>;
 
     /// What a buffer with this many bytes of contents takes.
     fn padded(&self, bytes: usize) -> usize;

@@ -257,9 +257,9 @@ impl Adapter {
 impl From<kernels::Error> for Error {
     fn from(error: kernels::Error) -> Self {
         match error {
-            kernels::Error::OutOfMemory { .. } | kernels::Error::TooMany(_) => {
-                Error::OutOfMemory(error.to_string())
-            }
+            kernels::Error::OutOfMemory { .. }
+            | kernels::Error::TooLarge { .. }
+            | kernels::Error::TooMany(_) => Error::OutOfMemory(error.to_string()),
             _ => Error::Device(error.to_string()),
         }
     }

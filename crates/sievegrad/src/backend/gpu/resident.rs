@@ -26,8 +26,8 @@ impl Resident for Adapter {
         Ok(DeviceMemory { total, available, largest_buffer, used, peak, downloaded })
     }
 
-    fn set_memory_limit(&self, bytes: u64) {
-        self.gpu.set_memory_limit(bytes);
+    fn set_memory_limit(&self, bytes: u64) -> Result<()> {
+        Ok(self.gpu.set_memory_limit(bytes)?)
     }
 
     fn padded(&self, bytes: usize) -> usize {
