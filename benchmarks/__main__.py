@@ -61,7 +61,11 @@ def report(suite: str, ours: Timings, peers: dict[str, Timings]) -> None:
         return
     print_table(rows)
     mean = statistics.geometric_mean(ratios)
-    print(f"{suite}: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x", flush=True)
+    print(f"{suite}: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x")
+    for name, timings in peers.items():
+        own = [timings[at]["seconds"] / ours[at]["seconds"] for at in timings.keys() & ours.keys()]
+        mean = statistics.geometric_mean(own)
+        print(f"  against {name} on {len(own)}: {mean:.2f}x, worst {min(own):.2f}x", flush=True)
 
 
 def report_rust() -> None:

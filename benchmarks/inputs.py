@@ -3,7 +3,7 @@
 import gzip
 import os
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -27,7 +27,20 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
     return np.ndarray(shape, dtype, raw, start)
 
 
+def _grid(dimensions: int, wind: float = 0.0) -> Any:
+    """Upwind differences for diffusion in a flow. With no wind, that is Poisson's equation."""
+    side = {2: 400, 3: 32}[dimensions]
+    line = sp.diags_array([-1 - wind, 2 + wind, -1.0], offsets=[-1, 0, 1], shape=(side, side))
+    return reduce(sp.kronsum, [line] * dimensions)
+
+
 def _generate(kind: str) -> Any:
+    if kind.startswith(("poisson", "convection")):
+        return _grid(int(kind[-2]), 0.7 * kind.startswith("convection"))
+    if kind == "saddle-point":
+        grid = _grid(2)
+        constraints = sp.kron(sp.eye_array(grid.shape[0] // 4), [[1, -1, 0.5, 2]])
+        return sp.block_array([[grid, constraints.T], [constraints, None]])
     rng = np.random.default_rng(0)
     n, nnz = 50_000, 600_000
     if kind == "power-law":
@@ -84,6 +97,13 @@ class Case:
         s = _structure(self.source)
         parts = self._random(1, s.nnz), s.indices.astype(np.int32), s.indptr.astype(np.int32)
         return sp.csr_array(parts, s.shape)
+
+    @cached_property
+    def system(self) -> Any:
+        """`a` with the matrix's own values, if it has any."""
+        own = _structure(self.source).data
+        parts = own.astype(self.dtype), self.a.indices, self.a.indptr
+        return self.a if (own == 1).all() else sp.csr_array(parts, self.a.shape)
 
     @cached_property
     def b(self) -> Any:

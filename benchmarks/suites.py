@@ -1,11 +1,13 @@
 """What is measured, and the right answer for each operation."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import scipy.io
 import scipy.sparse as sp
+from scipy.sparse.linalg import splu
 
 from .inputs import GENERATED, Array, Case
 
@@ -74,6 +76,17 @@ _OTHER_SQUARE = _cases(
     ],
     1,
 )
+_DEFINITE, _GENERAL = (
+    _cases(
+        [*((kind, GENERATED + kind) for kind in generated), *map(_suitesparse, collected)],
+        1,
+        dtype="float64",
+    )
+    for generated, collected in [
+        (["poisson-2d", "poisson-3d"], ["bcsstk16", "bcsstk18", "Dubcova1"]),
+        (["convection-2d", "convection-3d", "saddle-point"], ["memplus", "rajat01"]),
+    ]
+)
 _DATASETS = _cases([(name, f"graphs/{name}") for name in ("cora", "pubmed", "tolokers")], 16)
 _HEADS = [replace(case, width=8) for case in _DATASETS]
 _MODELS = [case for case in _GRAPHS if case.width < 128]
@@ -95,11 +108,14 @@ SUITES = {
     "build": Suite("build", _SOLVERS + _LARGE),
     "read": Suite("read", _SOLVERS + _LARGE),
     "read-gzip": Suite("read_gzip", _SOLVERS + _LARGE),
+    "solve-spd": Suite("solve", _DEFINITE, settings=(True,)),
+    "solve-general": Suite("solve", _GENERAL, settings=(False,)),
     "gcn": Suite("gcn", _DATASETS),
     "gat": Suite("gat", _HEADS),
     "torch-tiny": Suite("spmm", _cases([("tiny", GENERATED + "tiny")], 4), "ours_torch"),
     "torch-spmm": Suite("spmm", _GRAPHS, "ours_torch"),
     "torch-backward": Suite("backward", _GRAPHS, "ours_torch"),
+    "torch-solve": Suite("solve", _DEFINITE, "ours_torch", settings=(True,)),
     "torch-model": Suite("model", _MODELS, "ours_torch"),
     "torch-model-csr": Suite("model", _MODELS, "ours_torch", "model_on_csr"),
     **{
@@ -135,12 +151,21 @@ def _square_and_gradients(a: Any) -> list[Any]:
     return [y, (y @ a.T) * stored, (a.T @ y) * stored]
 
 
+def solved_with_gradients(case: Case, solve: Callable[[Array, bool], Array]) -> list[Array]:
+    """`x`, and the gradients in the values and the right side, given a solve that may transpose."""
+    a, x, adjoint = case.system, solve(case.x[:, 0], False), solve(case.g[:, 0], True)
+    return [x, np.repeat(-adjoint, np.diff(a.indptr)) * x[a.indices], adjoint]
+
+
 def expected(operation: str, case: Case) -> list[Any] | None:
     """Dense or SciPy arrays. An epoch has no one right answer; its loss must fall."""
     if operation in ("gcn", "gat", "pyg_script"):
         return None
     if operation == "model":
         return _two_layers(case)
+    if operation == "solve":
+        factors = splu(case.system.tocsc())
+        return solved_with_gradients(case, lambda b, flip: factors.solve(b, "NT"[flip]))
     if operation == "spgemm":
         return [case.a @ case.a]
     if operation == "spgemm_backward":

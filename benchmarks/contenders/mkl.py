@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ..inputs import Array, Case, aligned
+from ..suites import solved_with_gradients
 from ..variant import Variant
 
 _NOT_TRANSPOSED, _GENERAL, _ROW_MAJOR, _ZERO_BASED = 10, 20, 101, 0
@@ -112,3 +113,50 @@ def add(case: Case, device: str) -> Iterator[Variant]:
         (letter, scalar), a, b = _precision(case.dtype), _handle(case.a), _handle(case.b)
         total = partial(getattr(mkl, f"mkl_sparse_{letter}_add"), _NOT_TRANSPOSED, a, scalar(1), b)
         yield Variant("MKL", lambda: _Result(case.dtype, total).ordered(), _Result.to_scipy)
+
+
+class _Pardiso:
+    """The analysis is done once. For a definite matrix, it is given the upper triangle alone."""
+
+    _ANALYSE, _FACTOR, _SOLVE, _RELEASE = 11, 22, 33, -1
+
+    def __init__(self, a: Any, is_definite: bool, changes: dict[int, int]) -> None:
+        self.a = sp.triu(a, format="csr") if is_definite else a
+        self.kind, self.state = c.c_int(2 if is_definite else 11), np.zeros(64, np.int64)
+        self.settings = np.zeros(64, np.int32)
+        _library().pardisoinit(_pointer(self.state), c.byref(self.kind), _pointer(self.settings))
+        # Indices start at 0.
+        for number, value in {34: 1, **changes}.items():
+            self.settings[number] = value
+        self._run(self._ANALYSE, self.a.data)
+
+    def _run(self, phase: int, b: Array) -> Array:
+        a, x, error = self.a, np.empty(self.a.shape[0]), c.c_int()
+        one, step, size, quiet = (c.byref(c.c_int(n)) for n in (1, phase, a.shape[0], 0))
+        _library().pardiso(
+            *(_pointer(self.state), one, one, c.byref(self.kind), step, size),
+            *map(_pointer, (a.data, a.indptr, a.indices)),
+            *(None, one, _pointer(self.settings), quiet, _pointer(b), _pointer(x), c.byref(error)),
+        )
+        if error.value:
+            raise RuntimeError(f"PARDISO failed with error {error.value}")
+        return x
+
+    def _solve(self, b: Array, transposed: bool) -> Array:
+        self.settings[11] = 2 * (transposed and self.kind.value == 11)
+        return self._run(self._SOLVE, b)
+
+    def solve_with_gradients(self, case: Case) -> list[Array]:
+        self.settings[11] = 0
+        self._run(self._FACTOR, self.a.data)
+        return solved_with_gradients(case, self._solve)
+
+    def __del__(self) -> None:
+        self._run(self._RELEASE, self.a.data)
+
+
+def solve(case: Case, device: str, is_definite: bool) -> Iterator[Variant]:
+    choices = {"PARDISO": {}, "PARDISO, unrefined": {7: 0}, "PARDISO, minimum degree": {1: 0, 7: 0}}
+    for name, changes in choices.items() if _library() else ():
+        solver = _Pardiso(case.system, is_definite, changes)
+        yield Variant(name, partial(solver.solve_with_gradients, case), list)

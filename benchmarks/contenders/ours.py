@@ -91,6 +91,19 @@ def spgemm_backward(case: Case, device: str) -> Iterator[Variant]:
         )
 
 
+def solve(case: Case, device: str, is_definite: bool) -> Iterator[Variant]:
+    pattern, g = sg.from_scipy(case.system), sg.tensor(case.g)
+    b = sg.tensor(case.x, requires_grad=True)
+
+    def call() -> list[Any]:
+        a = pattern.with_values(case.system.data).requires_grad_()
+        x = sg.solve(a, b)
+        return [x, *sg.grad([x], [a, b], [g])]
+
+    if device == "cpu":
+        yield _variant(pattern, call)
+
+
 def build(case: Case, device: str) -> Iterator[Variant]:
     triplets, shape = case.triplets, case.a.shape
     if device == "cpu":

@@ -10,7 +10,7 @@ import torch
 from ..inputs import Case
 from ..models import script, two_layers
 from ..variant import Variant
-from .torch import csr, operands, variant, with_gradients
+from .torch import csr, operands, solving, variant, with_gradients
 
 
 def _pattern(case: Case) -> tuple[st.Pattern, torch.Tensor]:
@@ -27,6 +27,11 @@ def backward(case: Case, device: str) -> Iterator[Variant]:
     a, x, g = operands(case, device)
     call = partial(with_gradients, st.matmul, a.requires_grad_(), x.requires_grad_(), g)
     yield variant("matmul", call, device)
+
+
+def solve(case: Case, device: str, is_definite: bool) -> Iterator[Variant]:
+    if device == "cpu":
+        yield solving("solve", case, st.solve)
 
 
 def model(case: Case, device: str) -> Iterator[Variant]:

@@ -7,8 +7,10 @@ from typing import Any
 
 import scipy.io
 import scipy.sparse as sp
+from scipy.sparse.linalg import splu
 
 from ..inputs import Case
+from ..suites import solved_with_gradients
 from ..variant import Variant
 
 
@@ -47,3 +49,17 @@ def read(case: Case, device: str) -> Iterator[Variant]:
 
 def read_gzip(case: Case, device: str) -> Iterator[Variant]:
     yield Variant("SciPy", partial(scipy.io.mmread, case.path, spmatrix=False), lambda y: [y])
+
+
+def solve(case: Case, device: str, is_definite: bool) -> Iterator[Variant]:
+    by_columns = case.system.tocsc()
+
+    def call(**settings: Any) -> list[Any]:
+        factors = splu(by_columns, **settings)
+        return solved_with_gradients(case, lambda b, flip: factors.solve(b, "NT"[flip]))
+
+    yield Variant("splu, COLAMD", call, list)
+    # With zeros on the diagonal, this ordering takes minutes.
+    if (by_columns.diagonal() == 0).mean() < 0.1:
+        on_diagonal = {"diag_pivot_thresh": 1e-3, "options": {"SymmetricMode": True}}
+        yield Variant("splu, MMD", partial(call, permc_spec="MMD_AT_PLUS_A", **on_diagonal), list)

@@ -129,3 +129,10 @@ def build(case: Case, device: str) -> Iterator[Variant]:
 
     if device == "cpu":
         yield Variant("torch", call, _to_scipy)
+
+
+def solving(name: str, case: Case, solve: Callable[[Any, Any], Any]) -> Variant:
+    """Torch has no sparse solve on the CPU, so this is for other contenders."""
+    a, (_, b, g) = csr(case.system), operands(case, "cpu")
+    call = partial(with_gradients, solve, a.requires_grad_(), b.requires_grad_(), g)
+    return variant(name, call, "cpu")

@@ -1,6 +1,6 @@
 """Differentiable sparse tensors."""
 
-from . import nn, optim
+from . import linalg, nn, optim
 from ._construct import bsr, coo, coo_nd, csc, csr, diags, eye, full, ones, random, zeros
 from ._core import (
     Builder,
@@ -46,13 +46,15 @@ from ._core import (
     where,
 )
 from ._custom import activation, custom_op
-from ._errors import OutOfRangeError
+from ._errors import LinAlgError, OutOfRangeError
 from ._exchange import bfloat16, from_scipy, tensor
 from ._mode import no_grad
+from .linalg import solve
 
 __all__ = [
     "Builder",
     "DeviceInfo",
+    "LinAlgError",
     "OutOfRangeError",
     "Pattern",
     "ProductQueue",
@@ -92,6 +94,7 @@ __all__ = [
     "jacobian",
     "jvp",
     "kron",
+    "linalg",
     "load",
     "masked_matmul",
     "nn",
@@ -105,6 +108,7 @@ __all__ = [
     "set_cache_limit",
     "set_memory_limit",
     "set_num_threads",
+    "solve",
     "stack",
     "synchronize",
     "tensor",

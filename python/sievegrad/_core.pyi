@@ -7,89 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from typing_extensions import disjoint_base
 
-__all__ = [
-    "SGD",
-    "Adam",
-    "AdamW",
-    "Builder",
-    "Checkpoint",
-    "CheckpointWriter",
-    "DeviceInfo",
-    "EdgeProduct",
-    "Edges",
-    "Nonzeros",
-    "Optimizer",
-    "Pattern",
-    "ProductQueue",
-    "Rng",
-    "SparseTensor",
-    "Statistics",
-    "Tensor",
-    "TensorBase",
-    "__version__",
-    "add_n",
-    "add_self_loops",
-    "apply_activation",
-    "apply_custom_op",
-    "attach_torch",
-    "attention",
-    "batched_matmul",
-    "block_diag",
-    "cache_nbytes",
-    "check_pruning",
-    "checkpoint",
-    "concat",
-    "coo_of",
-    "cross_entropy",
-    "device_memory",
-    "devices",
-    "diags",
-    "embedding",
-    "eye",
-    "from_bytes",
-    "from_dense",
-    "from_parts",
-    "gat_conv",
-    "gcn_conv",
-    "gcn_normalize",
-    "get_num_threads",
-    "global_shares",
-    "grad",
-    "gradcheck",
-    "gradual_share",
-    "hessian",
-    "hvp",
-    "initial_weights",
-    "is_grad_enabled",
-    "jacobian",
-    "jvp",
-    "kron",
-    "linear",
-    "load",
-    "load_weights",
-    "masked_matmul",
-    "move_weights",
-    "normalize_rows",
-    "prune_layer",
-    "random",
-    "regrow",
-    "release_recycled_memory",
-    "rigl_fraction",
-    "sage_conv",
-    "save",
-    "sddmm",
-    "select_to_prune",
-    "set_cache_limit",
-    "set_grad_enabled",
-    "set_memory_limit",
-    "set_num_threads",
-    "smallest_nbytes",
-    "stack",
-    "synchronize",
-    "use_tensor_cores",
-    "vjp",
-    "where",
-]
+__all__ = ['SGD', 'Adam', 'AdamW', 'Builder', 'Checkpoint', 'CheckpointWriter', 'DeviceInfo', 'EdgeProduct', 'Edges', 'Nonzeros', 'Optimizer', 'Pattern', 'ProductQueue', 'Rng', 'SparseTensor', 'Statistics', 'Tensor', 'TensorBase', '__version__', 'add_n', 'add_self_loops', 'apply_activation', 'apply_custom_op', 'attach_torch', 'attention', 'batched_matmul', 'block_diag', 'cache_nbytes', 'check_pruning', 'checkpoint', 'concat', 'coo_of', 'cross_entropy', 'device_memory', 'devices', 'diags', 'embedding', 'eye', 'from_bytes', 'from_dense', 'from_parts', 'gat_conv', 'gcn_conv', 'gcn_normalize', 'get_num_threads', 'global_shares', 'grad', 'gradcheck', 'gradual_share', 'hessian', 'hvp', 'initial_weights', 'is_grad_enabled', 'jacobian', 'jvp', 'kron', 'linear', 'load', 'load_weights', 'masked_matmul', 'move_weights', 'normalize_rows', 'prune_layer', 'random', 'regrow', 'release_recycled_memory', 'rigl_fraction', 'sage_conv', 'save', 'sddmm', 'select_to_prune', 'set_cache_limit', 'set_grad_enabled', 'set_memory_limit', 'set_num_threads', 'smallest_nbytes', 'stack', 'synchronize', 'use_tensor_cores', 'vjp', 'where', 'Assembly', 'Method', 'Solver', 'EdgeSolver', 'cholesky', 'det', 'expm', 'inv', 'logm', 'matrix_power', 'slogdet', 'sqrtm', 'matrix_function']
 
 __version__: str
 
@@ -414,6 +332,14 @@ def attention(
     dropout: tuple[float, int] | None = None,
 ) -> Tensor: ...
 def cross_entropy(logits: _Dense, labels: _Dense) -> Tensor: ...
+def inv(a: _Dense) -> Tensor: ...
+def det(a: _Dense) -> Tensor: ...
+def slogdet(a: _Dense) -> tuple[Tensor, Tensor]: ...
+def cholesky(a: _Dense) -> Tensor: ...
+def expm(a: _Dense) -> Tensor: ...
+def logm(a: _Dense) -> Tensor: ...
+def sqrtm(a: _Dense) -> Tensor: ...
+def matrix_power(a: _Dense, exponent: float) -> Tensor: ...
 def initial_weights(
     kind: str,
     sizes: tuple[int, int],
@@ -481,6 +407,29 @@ def use_tensor_cores(device: str, uses: bool = True) -> bool: ...
 def synchronize(device: str) -> None: ...
 def release_recycled_memory() -> None: ...
 
+@final
+class Assembly:
+    def __new__(cls, unknowns: _Dense, size: int) -> Self: ...
+    @property
+    def pattern(self) -> Pattern: ...
+    def matrix(self, elements: _Dense) -> SparseTensor: ...
+    def vector(self, elements: _Dense) -> Tensor: ...
+    def _targets(self) -> list[Tensor]: ...
+
+@final
+class Method:
+    def __new__(cls, name: str, preconditioner: str | None, rtol: float | None, maxiter: int | None) -> Self: ...
+    @staticmethod
+    def triangular(lower: bool | None, unit_diagonal: bool) -> Method: ...
+
+@final
+class Solver:
+    def __new__(cls, a: _Any, method: Method) -> Self: ...
+    @property
+    def method(self) -> str: ...
+    def transposed(self) -> Solver: ...
+    def solve(self, b: _Dense, guess: _Dense | None) -> Tensor: ...
+
 # For `sievegrad.torch` alone. A kernel gives None for a torch tensor that it cannot read.
 _Torch: TypeAlias = Any
 
@@ -539,6 +488,12 @@ class EdgeProduct:
     def sparse_product(self, wanted: int, x: _Torch, y: _Torch) -> _Torch: ...
 
 @final
+class EdgeSolver:
+    def __new__(cls, edges: Edges, method: Method) -> Self: ...
+    def forget(self) -> None: ...
+    def solve(self, axis: int, _keeper: _Torch, guess: _Torch, values: _Torch, b: _Torch) -> _Torch: ...
+
+@final
 class Nonzeros:
     def __new__(cls) -> Self: ...
     def find(self, dense: _Torch) -> tuple[Edges, _Torch] | None: ...
@@ -571,6 +526,7 @@ class CheckpointWriter:
     def finish(self) -> None: ...
 
 def attach_torch() -> None: ...
+def matrix_function(name: str, exponent: float, is_weighted: bool, tensors: Sequence[_Torch]) -> _Torch: ...
 def check_pruning(sparsity: str, inputs: int, method: str) -> float: ...
 def select_to_prune(
     names: Sequence[str], others: Sequence[str], include: Sequence[str], exclude: Sequence[str]

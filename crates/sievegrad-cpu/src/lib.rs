@@ -11,6 +11,7 @@
 mod buffer;
 mod context;
 mod dense;
+pub mod linalg;
 mod list;
 mod math;
 mod memory;

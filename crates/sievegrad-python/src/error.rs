@@ -5,6 +5,7 @@ use pyo3::prelude::*;
 use sievegrad::Error;
 
 pyo3::import_exception!(sievegrad._errors, OutOfRangeError);
+pyo3::import_exception!(sievegrad._errors, LinAlgError);
 
 pub fn raise(error: Error) -> PyErr {
     let message = error.to_string();
@@ -14,6 +15,7 @@ pub fn raise(error: Error) -> PyErr {
         }
         Error::DType(_) | Error::Unsupported { .. } => PyTypeError::new_err(message),
         Error::Index(_) => OutOfRangeError::new_err(message),
+        Error::Numerical(_) => LinAlgError::new_err(message),
         Error::OutOfMemory(_) => PyMemoryError::new_err(message),
         Error::Io { cause, .. } if cause.raw_os_error().is_some() => {
             std::io::Error::new(cause.kind(), message).into()

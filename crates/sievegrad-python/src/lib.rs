@@ -6,6 +6,7 @@ mod convert;
 mod device;
 mod error;
 mod functions;
+mod linalg;
 mod nn;
 mod optim;
 mod pattern;
@@ -45,6 +46,10 @@ mod _core {
         masked_matmul, sddmm, stack,
     };
     #[pymodule_export]
+    use crate::linalg::{
+        Assembly, Method, Solver, cholesky, det, expm, inv, logm, matrix_power, slogdet, sqrtm,
+    };
+    #[pymodule_export]
     use crate::nn::{
         add_self_loops, embedding, gat_conv, gcn_conv, gcn_normalize, initial_weights, linear,
         load_weights, move_weights, normalize_rows, sage_conv,
@@ -59,9 +64,9 @@ mod _core {
     use crate::tensor::{Base, SparseTensor, Tensor, from_bytes};
     #[pymodule_export]
     use crate::torch::{
-        Checkpoint, CheckpointWriter, EdgeProduct, Edges, Nonzeros, Statistics, attach_torch,
-        check_pruning, global_shares, gradual_share, prune_layer, regrow, rigl_fraction,
-        select_to_prune, smallest_nbytes,
+        Checkpoint, CheckpointWriter, EdgeProduct, EdgeSolver, Edges, Nonzeros, Statistics,
+        attach_torch, check_pruning, global_shares, gradual_share, matrix_function, prune_layer,
+        regrow, rigl_fraction, select_to_prune, smallest_nbytes,
     };
 
     #[pymodule_init]

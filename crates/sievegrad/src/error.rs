@@ -22,6 +22,9 @@ pub enum Error {
     /// Any other argument that makes no sense.
     #[error("{0}")]
     Invalid(String),
+    /// A singular matrix, an iteration that does not converge, or a matrix outside a function's domain.
+    #[error("{0}")]
+    Numerical(String),
     /// A device that is missing or has failed, or operands on different devices.
     #[error("{0}")]
     Device(String),

@@ -30,6 +30,7 @@ mod dtype;
 mod error;
 mod interop;
 pub mod io;
+pub mod linalg;
 pub mod nn;
 mod ops;
 pub mod optim;
@@ -41,17 +42,18 @@ pub mod vendor;
 
 pub use any_tensor::{AnyTensor, NamedTensors};
 pub use autograd::{
-    CustomOp, Differentiable, GradCheck, activation, checkpoint, custom_op, grad, gradcheck,
-    hessian, hvp, is_grad_enabled, jacobian, jvp, no_grad, set_grad_enabled, vjp,
+    CustomOp, Differentiable, GradCheck, activation, checkpoint, custom_op, derivative, grad,
+    gradcheck, hessian, hvp, is_grad_enabled, jacobian, jvp, no_grad, set_grad_enabled, vjp,
 };
 pub use device::{Device, DeviceInfo, DeviceMemory, devices, release_recycled_memory};
 pub use dtype::{DType, Element};
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use io::{load, save};
+pub use linalg::solve;
 pub use ops::{
-    Aggregate, AnyOperand, Attention, Axes, Degrees, EdgeProduct, Edges, Factor, Loops, Nonzeros,
-    Norm, Operand, ProductChunks, ProductQueue, Select, Weighting, add_n, attention,
+    Aggregate, AnyOperand, Attention, Axes, Degrees, EdgeProduct, EdgeSolver, Edges, Factor, Loops,
+    Nonzeros, Norm, Operand, ProductChunks, ProductQueue, Select, Weighting, add_n, attention,
     batched_matmul, block_diag, concat, concat_sparse, cross_entropy, kron, masked_matmul, sddmm,
     stack,
 };

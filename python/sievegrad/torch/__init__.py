@@ -1,5 +1,6 @@
 """Sparse operations and layers on torch tensors, with sparse gradients on torch's autograd."""
 
+from . import linalg
 from ._functions import attention, matmul, sddmm, softmax
 from ._graph import GATConv, GCNConv, SAGEConv
 from ._linear import SparseLinear
@@ -16,6 +17,7 @@ from ._pruning import (
     sparsify,
 )
 from ._sharded import ShardedPattern
+from .linalg import solve
 
 __all__ = [
     "GATConv",
@@ -29,6 +31,7 @@ __all__ = [
     "ShardedPattern",
     "SparseLinear",
     "attention",
+    "linalg",
     "load_model",
     "matmul",
     "prune",
@@ -36,5 +39,6 @@ __all__ = [
     "save_model",
     "sddmm",
     "softmax",
+    "solve",
     "sparsify",
 ]

@@ -7,14 +7,14 @@ names it, and whose memory keeps it alive.
 import itertools
 import secrets
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, Self
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import torch
 from torch import Tensor
 from torch._C import _functorch
 
-from .._core import EdgeProduct, Edges, attach_torch
+from .._core import Edges, attach_torch
 
 attach_torch()
 
@@ -30,7 +30,7 @@ _MOST_STORAGES = 1024
 class _Stub(bytearray):
     """The memory of a ticket."""
 
-    core: Edges | EdgeProduct
+    core: object
     original: "_Stub"
 
 
@@ -46,7 +46,7 @@ def _ticket_of(stub: _Stub) -> Tensor:
         return torch.frombuffer(stub, dtype=torch.int64)
 
 
-def _new_ticket(core: Edges | EdgeProduct) -> Tensor:
+def _new_ticket(core: object) -> Tensor:
     serial = next(_SERIALS)
     stub = _STUBS[serial] = _Stub(8)
     stub.core, memoryview(stub).cast("q")[0] = core, serial
@@ -77,9 +77,10 @@ class Analysis:
     def of(core: Edges) -> "Analysis":
         return Analysis(core, core.sizes, _new_ticket(core))
 
-    @staticmethod
-    def of_product(core: EdgeProduct) -> "Analysis":
-        return Analysis(core, (), _new_ticket(core))
+    @classmethod
+    def around(cls, core: object, sizes: Sequence[int] = ()) -> Self:
+        """For another kind of core, with kernels of its own."""
+        return cls(core, sizes, _new_ticket(core))
 
     def derived(self, method: str, *settings: Hashable) -> "Analysis":
         """What that method of `Edges` gives, worked out once."""

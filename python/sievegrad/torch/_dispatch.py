@@ -1,8 +1,9 @@
 """Puts a primitive on torch's autograd, `torch.func` and `torch.compile`, by its cheapest route."""
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,6 +13,8 @@ from ._analysis import Analysis, define, redeem, unwrapped
 
 Settings = tuple[int, ...]
 Maybe = Sequence[Tensor | None]
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 _transforms_are_active = torch._C._are_functorch_transforms_active
 
@@ -19,6 +22,17 @@ _transforms_are_active = torch._C._are_functorch_transforms_active
 def is_transformed() -> bool:
     """Whether `torch.func` or forward mode is watching."""
     return _transforms_are_active() or forward_ad._current_level >= 0
+
+
+def untraced(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Keeps `torch.compile` out of what it cannot trace, such as sparse tensors."""
+    return functools.wraps(function)(torch.compiler.disable(function))
+
+
+def batch_first(size: int, axes: Sequence[int | None], tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The operands of a `vmap` rule, each with the batch as its first axis."""
+    pairs = zip(tensors, axes, strict=True)
+    return [x.expand(size, *x.shape) if axis is None else x.movedim(axis, 0) for x, axis in pairs]
 
 
 class Primitive(ABC):
@@ -139,10 +153,7 @@ class TransformedSparse(Function):
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[int | None], step: _Call, *tensors: Tensor) -> Any:
-        leading = [
-            x.expand(info.batch_size, *x.shape) if axis is None else x.movedim(axis, 0)
-            for x, axis in zip(tensors, axes[1:], strict=True)
-        ]
+        leading = batch_first(info.batch_size, axes[1:], tensors)
         mapped = [axis is not None for axis in axes[1:]]
         return step.primitive.vmap(step.edges, step.settings, leading, mapped)
 

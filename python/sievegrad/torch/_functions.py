@@ -1,9 +1,6 @@
 """Operations on torch's own sparse tensors, in any layout."""
 
-import functools
-from collections.abc import Callable
 from dataclasses import replace
-from typing import ParamSpec
 
 import torch
 from torch import Tensor
@@ -12,21 +9,14 @@ from .._core import EdgeProduct
 from . import _operations as operations
 from ._analysis import Analysis
 from ._batch import Batch
-from ._dispatch import call
+from ._dispatch import call, untraced
 from ._layouts import Layout, is_sparse, layout_of, take_apart
 from ._operations import check_dense, promoted, reduction
 from ._pattern import times_dense
 from ._primitives import SPARSE_PRODUCT
 
-Arguments = ParamSpec("Arguments")
 
-
-def _untraced(function: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
-    """`torch.compile` cannot trace sparse tensors, so it must stay out of these calls."""
-    return functools.wraps(function)(torch.compiler.disable(function))
-
-
-@_untraced
+@untraced
 def matmul(a: Tensor, b: Tensor, reduce: str = "sum") -> Tensor:
     """`a @ b`, with batches and vectors as in `torch.matmul`. It is sparse only if both are.
 
@@ -75,7 +65,7 @@ def _sparse_product(a: Tensor, b: Tensor) -> Tensor:
 
     (left, x), (right, y) = stretched(a), stretched(b)
     product = EdgeProduct(left.core, right.core)
-    values = call(SPARSE_PRODUCT, Analysis.of_product(product), (2,), *promoted("matmul", x, y))
+    values = call(SPARSE_PRODUCT, Analysis.around(product), (2,), *promoted("matmul", x, y))
     result = Layout(
         Analysis.of(product.edges()), torch.sparse_coo, (*batch, a.shape[-2], b.shape[-1])
     )
@@ -99,7 +89,7 @@ def _check_operands(op: str, a: Tensor, u: Tensor, v: Tensor) -> None:
         )
 
 
-@_untraced
+@untraced
 def sddmm(a: Tensor, u: Tensor, v: Tensor) -> Tensor:
     """`u @ v.mT` at the entries of `a`, in its layout. Its values are not used."""
     layout, _ = layout_of("sddmm", a)
@@ -112,7 +102,7 @@ def sddmm(a: Tensor, u: Tensor, v: Tensor) -> Tensor:
     return layout.holding(operations.sddmm(layout.edges, u, v))
 
 
-@_untraced
+@untraced
 def softmax(a: Tensor, dim: int = -1) -> Tensor:
     """The softmax of the stored entries along `dim`, in the layout of `a`."""
     layout, values = take_apart("softmax", a, dense_axes=True)
@@ -126,7 +116,7 @@ def softmax(a: Tensor, dim: int = -1) -> Tensor:
     return layout.holding(operations.softmax(layout.edges.derived("lines_along", dim), 1, values))
 
 
-@_untraced
+@untraced
 def attention(
     mask: Tensor,
     q: Tensor,

@@ -5,10 +5,14 @@ from typing import Any
 
 from torch import Tensor
 
+from .. import _core
 from .._core import Edges
+from ..linalg import Method, Preconditioner
 from . import _operations as operations
 from ._analysis import Analysis, analyse, redeem
 from ._batch import Batch
+from ._dispatch import untraced
+from ._linalg.system import System
 from ._operations import check_dense, reduction
 
 
@@ -109,6 +113,24 @@ class Pattern:
                 raise ValueError(f"attention: bias {list(bias.shape)} does not fit {list(q.shape)}")
             bias = bias.unsqueeze(1) if bias.ndim < q.ndim - 1 else bias
         return operations.attention(self._edges, self._axis, (q, k, v), bias, scale, dropout_p)
+
+    @untraced
+    def solve(
+        self,
+        values: Tensor,
+        b: Tensor,
+        method: Method = "direct",
+        *,
+        preconditioner: Preconditioner = "jacobi",
+        rtol: float | None = None,
+        maxiter: int | None = None,
+        x0: Tensor | None = None,
+    ) -> Tensor:
+        """`sievegrad.torch.solve` with the matrix that holds `values`, in which repeats add up."""
+        if self._rows("solve", values, self.nnz).ndim != 1:
+            raise ValueError(f"solve: the values must be a vector, not of shape {list(values.shape)}")
+        how = _core.Method(method, preconditioner, rtol, maxiter)
+        return System(self._edges, self._axis, self.shape, values, how).solve(b, x0)
 
     def gather(self, x: Tensor, dim: int) -> Tensor:
         """`x[edge_index[dim]]`"""

@@ -13,6 +13,7 @@ use fearless_simd::{Level, Simd};
 pub(crate) use hardware::prefetch;
 pub(crate) use strip::{StripKernel, Strips, run_in_strips};
 pub use vector::Vector;
+pub(crate) use vector::{Single, register_bytes};
 
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy)]

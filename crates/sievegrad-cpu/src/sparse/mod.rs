@@ -25,12 +25,15 @@ pub use extreme::{Winners, spmm_extreme};
 pub use groups::{Groups, group_spmm};
 pub use heads::{head_sddmm, head_spmm};
 pub use linear::{Linear, linear};
+pub(crate) use plan::cached;
+pub(crate) use schedule::split_rows;
 pub use sddmm::sddmm;
 pub use segments::{segment_reduce, segment_softmax, segment_softmax_gradient};
 pub use sort::Arrangement;
 pub use spgemm::{Triple, product_row_lengths, product_structure};
 pub use spmm::spmm;
 pub use spmv::{PackedValues, spmv};
+pub(crate) use structure::entries_of;
 pub use structure::{Structure, StructureError};
 pub use union::{Union, union};
 

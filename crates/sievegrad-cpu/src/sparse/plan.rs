@@ -1,9 +1,10 @@
 //! Analysis that a structure caches. No plan changes a bit of any result.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use super::spmv::Slices;
+use crate::linalg::Analysis;
 use crate::zeroed_vec;
 
 /// A plan costs about as much as a few products, so that many go without.
@@ -41,7 +42,7 @@ impl<T> OnReuse<T> {
 }
 
 /// Builds outside the slot's lock, which a fork would leave held. Racing threads may both build.
-pub(super) fn cached<T>(slot: &OnceLock<T>, build: impl FnOnce() -> T) -> &T {
+pub(crate) fn cached<T>(slot: &OnceLock<T>, build: impl FnOnce() -> T) -> &T {
     slot.get().unwrap_or_else(|| {
         let built = build();
         slot.get_or_init(|| built)
@@ -49,17 +50,19 @@ pub(super) fn cached<T>(slot: &OnceLock<T>, build: impl FnOnce() -> T) -> &T {
 }
 
 #[derive(Default)]
-pub(super) struct Plans {
+pub(crate) struct Plans {
     /// See [`rows_by_length`](super::schedule::rows_by_length).
-    pub row_order: OnReuse<Vec<u32>>,
+    pub(super) row_order: OnReuse<Vec<u32>>,
     /// See [`block_starts`](super::tiles::block_starts).
-    pub block_starts: OnReuse<Vec<u32>>,
+    pub(super) block_starts: OnReuse<Vec<u32>>,
     /// See [`entries_by_tile`](super::tiles::entries_by_tile).
-    pub tile_order: OnReuse<Vec<u32>>,
+    pub(super) tile_order: OnReuse<Vec<u32>>,
     /// `None` within, if the rows are too uneven or too empty for them.
-    pub slices: OnceLock<Option<Slices>>,
+    pub(super) slices: OnceLock<Option<Slices>>,
     /// `None` within, if there was no room for it.
-    pub bitmask: OnceLock<Option<super::Bitmask>>,
+    pub(super) bitmask: OnceLock<Option<super::Bitmask>>,
+    /// The ordering and the symbolic factorization.
+    pub elimination: OnceLock<Arc<Analysis>>,
 }
 
 impl Plans {
@@ -67,9 +70,10 @@ impl Plans {
         let lists = [&self.row_order, &self.block_starts, &self.tile_order];
         let slices = self.slices.get().and_then(Option::as_ref).map_or(0, Slices::bytes);
         let mask = self.bitmask.get().and_then(Option::as_ref).map_or(0, |mask| mask.bytes().len());
+        let analysis = self.elimination.get().map_or(0, |analysis| analysis.bytes());
         lists
             .into_iter()
             .filter_map(OnReuse::built)
-            .fold(slices + mask, |sum, list| sum + size_of_val(&list[..]))
+            .fold(slices + mask + analysis, |sum, list| sum + size_of_val(&list[..]))
     }
 }

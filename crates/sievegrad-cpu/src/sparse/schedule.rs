@@ -59,7 +59,7 @@ type FillRows<'a, T> = dyn Fn(Range<usize>, &mut [T]) + Sync + 'a;
 
 /// Calls `fill` on runs of rows in parallel, each with its part of `out`, where a row's part begins
 /// at `start_of(row)`.
-pub(super) fn split_rows<T: Send>(
+pub(crate) fn split_rows<T: Send>(
     cx: &Context,
     offsets: &[u32],
     work: usize,

@@ -32,7 +32,7 @@ pub struct Structure {
     columns: List<u32>,
     offsets: OnceLock<List<u32>>,
     entry_rows: OnceLock<List<u32>>,
-    pub(super) plans: Plans,
+    pub(crate) plans: Plans,
 }
 
 /// How a valid structure's rows are given.
@@ -181,7 +181,7 @@ impl Structure {
 }
 
 #[inline(always)]
-pub(super) fn entries_of(offsets: &[u32], row: usize) -> Range<usize> {
+pub(crate) fn entries_of(offsets: &[u32], row: usize) -> Range<usize> {
     offsets[row] as usize..offsets[row + 1] as usize
 }
 

@@ -5,11 +5,9 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use sievegrad as sg;
 
-use super::{Object, computed, dlpack, hosted, reading, try_reading};
+use super::{Computed, Object, computed, dlpack, hosted, reading, try_reading};
 use crate::convert::{DType, Shape};
 use crate::error::raise;
-
-type Computed<'py> = PyResult<Option<Object<'py>>>;
 
 /// The analysis of a torch tensor's indices, for `sievegrad.torch` alone.
 #[pyclass(frozen, module = "sievegrad._core")]

@@ -5,12 +5,14 @@
 mod checkpoint;
 mod dlpack;
 mod edges;
+mod linalg;
 mod prune;
 
 use std::ffi::OsString;
 
 pub use checkpoint::{Checkpoint, CheckpointWriter, smallest_nbytes};
 pub use edges::{EdgeProduct, Edges, Nonzeros};
+pub use linalg::{EdgeSolver, matrix_function};
 pub use prune::{
     Statistics, check_pruning, global_shares, gradual_share, prune_layer, regrow, rigl_fraction,
     select_to_prune,
@@ -25,6 +27,7 @@ use self::dlpack::Loan;
 use crate::error::released;
 
 type Object<'py> = Bound<'py, PyAny>;
+type Computed<'py> = PyResult<Option<Object<'py>>>;
 
 struct Host {
     module: Py<PyModule>,
@@ -79,6 +82,6 @@ fn reading<T: Send>(
 fn computed<'py>(
     operands: &[&Object<'py>],
     kernel: impl FnOnce(&[sg::Tensor]) -> sg::Result<sg::Tensor> + Send,
-) -> PyResult<Option<Object<'py>>> {
+) -> Computed<'py> {
     try_reading(operands, kernel)?.map(|result| dlpack::give(operands[0].py(), result)).transpose()
 }

@@ -187,3 +187,29 @@ pub fn hessian<I: Differentiable, O: Differentiable>(
     ensure!(size == 1, Shape, "hessian: the function gives {size} elements, not one");
     trace.pull(None, true)?.iter().map(|slope| trace.jacobians(slope)).collect()
 }
+
+/// The derivative of `function` at `x` along each of `directions` in turn. With `weights`, it is the
+/// gradient of that, so weighted. The gradients of these are of the same kind, so they are all that
+/// another library's autograd needs. The result is off the graph.
+pub fn derivative(
+    function: impl FnOnce(&Tensor) -> Result<Tensor>,
+    x: &Tensor,
+    weights: Option<&Tensor>,
+    directions: &[Tensor],
+) -> Result<Tensor> {
+    if weights.is_none() && directions.is_empty() {
+        return function(&x.detach());
+    }
+    with_recording(true, || {
+        let x = x.detach().requires_grad_()?;
+        let mut output = function(&x)?;
+        let stand_in = output.full_like(1.0)?.requires_grad_()?;
+        let mut seed = weights.unwrap_or(&stand_in);
+        for direction in directions {
+            output = gradients(&[&output], &[&x], Some(&[seed]), true)?.remove(0);
+            seed = direction;
+        }
+        let wanted = if weights.is_some() { &x } else { &stand_in };
+        Ok(gradients(&[&output], &[wanted], Some(&[seed]), false)?.remove(0))
+    })
+}

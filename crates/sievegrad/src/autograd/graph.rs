@@ -37,7 +37,7 @@ pub(super) enum Role {
 type Rule = dyn Fn(&Gradient) -> Result<Contribution> + Send + Sync;
 
 /// Gives the gradients of all inputs at once, told which of them are needed. `None` is zero.
-pub(super) type JointRule =
+pub(crate) type JointRule =
     dyn Fn(&Gradient, &[bool]) -> Result<Vec<Option<Contribution>>> + Send + Sync;
 
 /// The gradient of an op's output, as its rules receive it.
@@ -139,7 +139,7 @@ impl Recorder {
 }
 
 /// Puts a result on the graph, given one rule for all of its `inputs`.
-pub(super) fn record_jointly(
+pub(crate) fn record_jointly(
     output: Array,
     inputs: SmallVec<[Arc<Node>; 2]>,
     rule: Box<JointRule>,

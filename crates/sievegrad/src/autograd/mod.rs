@@ -15,9 +15,9 @@ mod sum;
 
 pub use checkpoint::checkpoint;
 pub use custom::{CustomOp, activation, custom_op};
-pub use functional::{hessian, hvp, jacobian, jvp, vjp};
+pub use functional::{derivative, hessian, hvp, jacobian, jvp, vjp};
 pub use gradcheck::{GradCheck, gradcheck};
-pub(crate) use graph::{Gradient, Node, Recorder};
+pub(crate) use graph::{Gradient, Node, Recorder, record_jointly};
 pub(crate) use mode::note_reading;
 pub use mode::{is_grad_enabled, no_grad, set_grad_enabled};
 pub(crate) use replay::replayed;

@@ -126,6 +126,7 @@ table! { |g, y|
     }
     real_formula for Real {
         Div "div" 2 [a, b] => a / b, [g.div(&b), g.mul(g.output(&y))?.div(&b)?.neg()];
+        AddProduct "add" 1 [a, b, c] => a + b * c, [Ok(Tensor::clone(g)), g.mul(&c), g.mul(&b)];
         Exp "exp" 6 [x] => x.exp(), [g.mul(g.output(&y))];
         Log "log" 8 [x] => x.ln(), [g.div(&x)];
         Sqrt "sqrt" 2 [x] => x.sqrt(), [g.div(g.output(&y).mul(2)?)];

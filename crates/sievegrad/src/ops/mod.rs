@@ -31,7 +31,7 @@ pub(crate) use reduce::{Extreme, Reduction};
 pub use select::Select;
 pub use softmax::cross_entropy;
 pub use sparse::{
-    Aggregate, Attention, Degrees, EdgeProduct, Edges, Loops, Nonzeros, ProductChunks,
+    Aggregate, Attention, Degrees, EdgeProduct, EdgeSolver, Edges, Loops, Nonzeros, ProductChunks,
     ProductQueue, Weighting, attention, batched_matmul, block_diag, concat_sparse, kron,
     masked_matmul, sddmm,
 };
@@ -47,4 +47,4 @@ macro_rules! rule {
         }
     };
 }
-use rule;
+pub(crate) use rule;

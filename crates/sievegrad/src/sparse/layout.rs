@@ -60,7 +60,7 @@ impl Layout {
         self.shared_structure().map(Arc::as_ref)
     }
 
-    fn shared_structure(&self) -> Result<&Arc<Structure>> {
+    pub fn shared_structure(&self) -> Result<&Arc<Structure>> {
         cached(&self.on_host, || {
             let gpu = self.home.resident()?.expect("the host lacks only what a GPU made");
             let [rows, columns] = [0, 1].map(|axis| gpu.download(&*gpu.along(self, axis)?));

@@ -16,7 +16,7 @@ mod pattern;
 use std::sync::OnceLock;
 
 pub use build::{Builder, Index, bsr, coo, coo_nd, coo_of, csc, csr, nm};
-pub(crate) use build::{assemble, check_shape, in_range, offsets_within};
+pub(crate) use build::{arranged_pattern, assemble, check_shape, in_range, offsets_within};
 pub(crate) use cache::{Plan, for_pair};
 pub use cache::{cache_nbytes, set_cache_limit};
 pub(crate) use coordinates::{Keys, borrowed, entries_of_rows, join, numbers_where, picked};

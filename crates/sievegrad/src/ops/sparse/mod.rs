@@ -18,7 +18,7 @@ mod view;
 
 pub use arithmetic::Degrees;
 pub use attention::{Attention, attention};
-pub use edges::{EdgeProduct, Edges, Loops, Nonzeros, Weighting};
+pub use edges::{EdgeProduct, EdgeSolver, Edges, Loops, Nonzeros, Weighting};
 pub use join::{block_diag, concat_sparse, kron};
 pub use product::{batched_matmul, sddmm};
 pub use queue::ProductQueue;

@@ -163,11 +163,11 @@ impl SparseTensor {
     }
 
     /// A stack of matrices as one block-diagonal matrix, with its entries in the same order.
-    pub(super) fn down_the_diagonal(&self) -> Result<Self> {
-        let (batch, lists) = (self.ndim() - 2, self.pattern().coordinates()?);
-        if batch == 0 {
+    pub(crate) fn down_the_diagonal(&self) -> Result<Self> {
+        if self.ndim() == 2 {
             return Ok(self.clone());
         }
+        let (batch, lists) = (self.ndim() - 2, self.pattern().coordinates()?);
         let joined_with = |axis: usize| {
             let (sizes, lists) = (
                 [&self.shape()[..batch], &[self.shape()[axis]]].concat(),

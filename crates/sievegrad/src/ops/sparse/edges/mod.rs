@@ -7,6 +7,7 @@ mod kernels;
 mod nonzeros;
 mod packed;
 mod product;
+mod solver;
 
 use std::sync::{Arc, OnceLock};
 
@@ -16,6 +17,7 @@ use self::given::Given;
 pub use self::graph::{Loops, Weighting};
 pub use self::nonzeros::Nonzeros;
 pub use self::product::EdgeProduct;
+pub use self::solver::EdgeSolver;
 use super::view::View;
 use crate::backend::Arranged;
 use crate::error::ensure;
