@@ -7,7 +7,102 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from typing_extensions import disjoint_base
 
-__all__ = ['SGD', 'Adam', 'AdamW', 'Builder', 'Checkpoint', 'CheckpointWriter', 'DeviceInfo', 'EdgeProduct', 'Edges', 'Nonzeros', 'Optimizer', 'Pattern', 'ProductQueue', 'Rng', 'SparseTensor', 'Statistics', 'Tensor', 'TensorBase', '__version__', 'add_n', 'add_self_loops', 'apply_activation', 'apply_custom_op', 'attach_torch', 'attention', 'batched_matmul', 'block_diag', 'cache_nbytes', 'check_pruning', 'checkpoint', 'concat', 'coo_of', 'cross_entropy', 'device_memory', 'devices', 'diags', 'embedding', 'eye', 'from_bytes', 'from_dense', 'from_parts', 'gat_conv', 'gcn_conv', 'gcn_normalize', 'get_num_threads', 'global_shares', 'grad', 'gradcheck', 'gradual_share', 'hessian', 'hvp', 'initial_weights', 'is_grad_enabled', 'jacobian', 'jvp', 'kron', 'linear', 'load', 'load_weights', 'masked_matmul', 'move_weights', 'normalize_rows', 'prune_layer', 'random', 'regrow', 'release_recycled_memory', 'rigl_fraction', 'sage_conv', 'save', 'sddmm', 'select_to_prune', 'set_cache_limit', 'set_grad_enabled', 'set_memory_limit', 'set_num_threads', 'smallest_nbytes', 'stack', 'synchronize', 'use_tensor_cores', 'vjp', 'where', 'Assembly', 'Method', 'Solver', 'EdgeSolver', 'cholesky', 'det', 'expm', 'inv', 'logm', 'matrix_power', 'slogdet', 'sqrtm', 'matrix_function']
+__all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
+    "Assembly",
+    "Builder",
+    "Checkpoint",
+    "CheckpointWriter",
+    "DeviceInfo",
+    "EdgeProduct",
+    "EdgeSolver",
+    "Edges",
+    "Method",
+    "Nonzeros",
+    "Optimizer",
+    "Pattern",
+    "ProductQueue",
+    "Rng",
+    "Solver",
+    "SparseTensor",
+    "Statistics",
+    "Tensor",
+    "TensorBase",
+    "__version__",
+    "add_n",
+    "add_self_loops",
+    "apply_activation",
+    "apply_custom_op",
+    "attach_torch",
+    "attention",
+    "batched_matmul",
+    "block_diag",
+    "cache_nbytes",
+    "check_pruning",
+    "checkpoint",
+    "cholesky",
+    "concat",
+    "coo_of",
+    "cross_entropy",
+    "det",
+    "device_memory",
+    "devices",
+    "diags",
+    "embedding",
+    "expm",
+    "eye",
+    "from_bytes",
+    "from_dense",
+    "from_parts",
+    "gat_conv",
+    "gcn_conv",
+    "gcn_normalize",
+    "get_num_threads",
+    "global_shares",
+    "grad",
+    "gradcheck",
+    "gradual_share",
+    "hessian",
+    "hvp",
+    "initial_weights",
+    "inv",
+    "is_grad_enabled",
+    "jacobian",
+    "jvp",
+    "kron",
+    "linear",
+    "load",
+    "load_weights",
+    "logm",
+    "masked_matmul",
+    "matrix_function",
+    "matrix_power",
+    "move_weights",
+    "normalize_rows",
+    "prune_layer",
+    "random",
+    "regrow",
+    "release_recycled_memory",
+    "rigl_fraction",
+    "sage_conv",
+    "save",
+    "sddmm",
+    "select_to_prune",
+    "set_cache_limit",
+    "set_grad_enabled",
+    "set_memory_limit",
+    "set_num_threads",
+    "slogdet",
+    "smallest_nbytes",
+    "sqrtm",
+    "stack",
+    "synchronize",
+    "use_tensor_cores",
+    "vjp",
+    "where",
+]
 
 __version__: str
 
@@ -418,7 +513,9 @@ class Assembly:
 
 @final
 class Method:
-    def __new__(cls, name: str, preconditioner: str | None, rtol: float | None, maxiter: int | None) -> Self: ...
+    def __new__(
+        cls, name: str, preconditioner: str | None, rtol: float | None, maxiter: int | None
+    ) -> Self: ...
     @staticmethod
     def triangular(lower: bool | None, unit_diagonal: bool) -> Method: ...
 
@@ -491,7 +588,9 @@ class EdgeProduct:
 class EdgeSolver:
     def __new__(cls, edges: Edges, method: Method) -> Self: ...
     def forget(self) -> None: ...
-    def solve(self, axis: int, _keeper: _Torch, guess: _Torch, values: _Torch, b: _Torch) -> _Torch: ...
+    def solve(
+        self, axis: int, _keeper: _Torch, guess: _Torch, values: _Torch, b: _Torch
+    ) -> _Torch: ...
 
 @final
 class Nonzeros:
@@ -526,7 +625,9 @@ class CheckpointWriter:
     def finish(self) -> None: ...
 
 def attach_torch() -> None: ...
-def matrix_function(name: str, exponent: float, is_weighted: bool, tensors: Sequence[_Torch]) -> _Torch: ...
+def matrix_function(
+    name: str, exponent: float, is_weighted: bool, tensors: Sequence[_Torch]
+) -> _Torch: ...
 def check_pruning(sparsity: str, inputs: int, method: str) -> float: ...
 def select_to_prune(
     names: Sequence[str], others: Sequence[str], include: Sequence[str], exclude: Sequence[str]

@@ -152,7 +152,15 @@ def test_the_example_learns_cora(data):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/api.md", "docs/gpu.md", "docs/pytorch.md", "docs/pruning.md"]
+    "page",
+    [
+        "README.md",
+        "docs/api.md",
+        "docs/gpu.md",
+        "docs/pytorch.md",
+        "docs/pruning.md",
+        "docs/solvers.md",
+    ],
 )
 def test_the_documented_python_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

@@ -128,7 +128,9 @@ class Pattern:
     ) -> Tensor:
         """`sievegrad.torch.solve` with the matrix that holds `values`, in which repeats add up."""
         if self._rows("solve", values, self.nnz).ndim != 1:
-            raise ValueError(f"solve: the values must be a vector, not of shape {list(values.shape)}")
+            raise ValueError(
+                f"solve: the values must be a vector, not of shape {list(values.shape)}"
+            )
         how = _core.Method(method, preconditioner, rtol, maxiter)
         return System(self._edges, self._axis, self.shape, values, how).solve(b, x0)
 

@@ -3,7 +3,7 @@
 
 use std::sync::OnceLock;
 
-use super::{SolveError, Solved, are_finite, check_finite, largest};
+use super::{SolveError, Solved, check_finite, largest};
 use crate::context::assert_shape;
 use crate::sparse::cached;
 use crate::{Context, List};
@@ -37,6 +37,14 @@ pub(super) fn scale_for(magnitude: f64) -> f64 {
 }
 
 impl Scales {
+    /// Roughly the largest element of the matrix that they scale.
+    fn norm(&self) -> f64 {
+        let least = |list: &List<f64>| {
+            list.iter().fold(u64::MAX, |least, scale| scale.to_bits().min(least))
+        };
+        self.0.iter().map(|list| f64::from_bits(least(list)).recip()).product()
+    }
+
     /// Those that bring the largest element of each row, and then of each column, to about 1.
     pub fn of_lines<'a, C: Iterator<Item = usize>>(
         n: usize,
@@ -60,12 +68,13 @@ impl Scales {
 pub(super) struct Balanced<F> {
     pub scales: Scales,
     pub factored: F,
+    norm: f64,
     verdict: OnceLock<Solved>,
 }
 
 impl<F: Factored> Balanced<F> {
     pub fn new(scales: Scales, factored: F) -> Self {
-        Self { scales, factored, verdict: OnceLock::new() }
+        Self { norm: scales.norm(), scales, factored, verdict: OnceLock::new() }
     }
 
     /// Refuses a matrix whose small pivot is due to its being singular.
@@ -95,11 +104,14 @@ impl<F: Factored> Balanced<F> {
         scale_rows(out, width, before);
         let given = largest(out);
         self.factored.solve(cx, transposed, out, width)?;
-        if largest(out).total_cmp(&(SUSPECT_GROWTH * given)).is_gt() {
+        let growth = largest(out) / given;
+        scale_rows(out, width, after);
+        // Either choice of units may hide it.
+        let (size, norm) = (largest(out), self.norm);
+        if !size.is_finite() || growth.max(size * norm / largest(b)) > SUSPECT_GROWTH {
             self.verdict(cx)?;
         }
-        scale_rows(out, width, after);
-        if are_finite(out) { Ok(()) } else { Err(SolveError::Overflow) }
+        if size.is_finite() { Ok(()) } else { Err(SolveError::Overflow) }
     }
 
     fn verdict(&self, cx: &Context) -> Solved {
@@ -118,11 +130,16 @@ impl<F: Factored> Balanced<F> {
         self.factored.solve(cx, false, &mut z, 1)?;
         let scale = scale_for(largest(&z));
         z.iter_mut().for_each(|element| *element *= scale);
-        let (mut adjoint, mut change) = (List::joined(&[&z])?, 0.0);
+        let (mut adjoint, mut change, mut echo) = (List::joined(&[&z])?, 0.0, 0.0);
         self.factored.solve(cx, true, &mut adjoint, 1)?;
         let (adjoint, z) = (&adjoint[..], &z[..]);
-        self.factored.each_entry(|row, col, value| change += (adjoint[row] * value * z[col]).abs());
-        Ok(change / z.iter().map(|element| element * element).sum::<f64>())
+        self.factored.each_entry(|row, col, value| {
+            let term = adjoint[row] * value * z[col];
+            (change, echo) = (change + term.abs(), echo + term);
+        });
+        // Solving for `A z` must give `z` back. If it does not, the factors' own rounding is to blame.
+        let square = z.iter().map(|element| element * element).sum::<f64>();
+        Ok(largest(&[change, (echo - square) / f64::EPSILON]) / square)
     }
 }
 

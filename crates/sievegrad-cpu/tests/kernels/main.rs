@@ -4,6 +4,7 @@ mod dense;
 mod math;
 mod patterns;
 mod pool;
+mod solves;
 mod sparse;
 mod values;
 

@@ -3,6 +3,7 @@
 //! [`Device::Reference`].
 
 mod dense;
+mod linalg;
 mod patterns;
 mod sparse;
 
@@ -33,6 +34,8 @@ pub struct Case {
     pub op: &'static str,
     /// Whether integer inputs give exact results.
     pub takes_integers: bool,
+    /// Whether a GPU should have it.
+    pub runs_on_gpus: bool,
     inputs: Vec<Input>,
     function: Box<Function>,
     /// Without one, the function itself takes dense inputs.
@@ -47,7 +50,7 @@ pub enum Outcome {
         /// The largest difference, as a share of the largest element or of 1.
         error: f64,
     },
-    /// The device lacks a dtype that the case needs.
+    /// The device lacks the operation, or a dtype that the case needs.
     Unsupported,
     /// What went wrong.
     Failed(String),
@@ -57,6 +60,7 @@ pub enum Outcome {
 pub fn cases() -> Result<Vec<Case>> {
     let mut cases = dense::cases()?;
     cases.extend(sparse::cases()?);
+    cases.extend(linalg::dense_cases());
     Ok(cases)
 }
 
@@ -66,7 +70,14 @@ impl Case {
         inputs: Vec<Input>,
         function: impl Fn(&[AnyTensor]) -> Result<AnyTensor> + Send + Sync + 'static,
     ) -> Self {
-        Self { op, takes_integers: false, inputs, function: Box::new(function), twin: None }
+        Self {
+            op,
+            takes_integers: false,
+            runs_on_gpus: true,
+            inputs,
+            function: Box::new(function),
+            twin: None,
+        }
     }
 
     fn new(
@@ -166,6 +177,7 @@ impl Case {
         match compare() {
             Ok(outcome) => outcome,
             Err(Error::Unsupported { .. }) => Outcome::Unsupported,
+            Err(Error::Device(_)) if !self.runs_on_gpus && device.is_gpu() => Outcome::Unsupported,
             Err(error) => Outcome::Failed(error.to_string()),
         }
     }

@@ -354,7 +354,11 @@ impl Table<'_> {
             self.stored("normalize", &[], move |a, _| a.abs()?.normalize(degrees), twin)?
                 .floats_only();
         }
-        if rows == cols && rows > 0 { self.of_graphs(rows) } else { Ok(()) }
+        if rows != cols || rows == 0 {
+            return Ok(());
+        }
+        self.cases.extend(super::linalg::solves_on(self.pattern, rows));
+        self.of_graphs(rows)
     }
 
     fn of_graphs(&mut self, nodes: usize) -> Result<()> {

@@ -81,6 +81,10 @@ fn root_within(op: &'static str, a: &Tensor, noise: f64) -> Result<Tensor> {
             .map(|(before, after)| f64::from(u8::from(after <= before)));
         root = per_matrix(&a, is_better)?.ne(0)?.choose(&corrected, &root)?;
     }
+    // Rounding gives a singular matrix that has no root a neighbour with a huge one.
+    if norms(&root)?.into_iter().any(|size| size > 1e3) {
+        Solver::of_dense(op, &a, Method::Direct).map_err(|_| outside_domain(op))?;
+    }
     let residuals = norms(&a.sub(root.matmul(&root)?)?)?;
     let fits =
         |(residual, &is_done): (f64, &bool)| residual <= if is_done { 1e-8 } else { 1e3 * noise };

@@ -8,6 +8,7 @@ mod edge_list;
 mod formats;
 mod functional;
 mod interop;
+mod linalg;
 mod matrix_market;
 mod pruning;
 mod saving;

@@ -11,7 +11,7 @@ fn every_op_matches_the_reference_and_repeats_to_the_bit() -> Result<()> {
         for dtype in case.dtypes() {
             match case.check(device, dtype) {
                 Outcome::Passed { .. } => passed += 1,
-                Outcome::Unsupported if !device.supports(DType::F64)? => {}
+                Outcome::Unsupported if !case.runs_on_gpus || !device.supports(DType::F64)? => {}
                 outcome => failures.push(format!("{case}, {dtype}: {outcome:?}")),
             }
         }

@@ -76,7 +76,9 @@ class System:
         self, edges: Analysis, axis: int, shape: Sequence[int], values: Tensor, method: Method
     ) -> None:
         if len(shape) < 2 or shape[-1] != shape[-2]:
-            raise ValueError(f"solve: shape {list(shape)} is not a square matrix or a stack of them")
+            raise ValueError(
+                f"solve: shape {list(shape)} is not a square matrix or a stack of them"
+            )
         core = EdgeSolver(redeem(edges.ticket), method)
         self._factored = _Factored.around(core, edges.sizes)
         self._factored.edges = edges

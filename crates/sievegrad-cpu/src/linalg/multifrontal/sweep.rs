@@ -12,10 +12,14 @@ use super::numeric::{Multifrontal, Panels};
 use crate::context::Destination;
 use crate::linalg::Solved;
 use crate::linalg::front::in_column_runs;
+use crate::simd::prefetch;
 use crate::{Context, Isa, List};
 
 /// Right-hand sides go through this many at a time, which bounds the scratch space.
 const MOST_COLUMNS: usize = 64;
+
+/// Elements of a factor that are asked for ahead of their use.
+const AHEAD: isize = 2048;
 
 /// One node's share of a triangular factor.
 struct Panel<'a> {
@@ -47,7 +51,7 @@ impl Multifrontal {
 
             let rise = |cx: &Context, part, middle: Slots| {
                 let mut scratch = Vec::new();
-                self.each_node(part, false, |panels| panels[up].forward(cx, middle, &mut scratch));
+                self.each_node(part, up, false, |panel, _| panel.forward(cx, middle, &mut scratch));
             };
             self.in_groups(cx, Slots::new(middle, count), &rise);
             for (ghost, &variable) in (n..).zip(ghosts) {
@@ -60,8 +64,8 @@ impl Multifrontal {
             let middle = &*middle;
             let descend = |cx: &Context, part, solved: Slots| {
                 let mut scratch = Vec::new();
-                self.each_node(part, true, |panels| {
-                    panels[down].backward(cx, (middle, panels[up].slots[0]), solved, &mut scratch);
+                self.each_node(part, down, true, |panel, rows| {
+                    panel.backward(cx, (middle, rows), solved, &mut scratch)
                 });
             };
             descend(cx, analysis.groups.len(), Slots::new(solved, count));
@@ -86,26 +90,33 @@ impl Multifrontal {
         each_alone(cx, &mut groups, &|cx, &mut group| sweep(cx, group, slots));
     }
 
-    /// Visits each node of a part with its panels of `L` and of `U`.
+    /// Visits each node of a part with its panel of `L` or of `U`, and the other one's pivots.
     #[inline(always)]
-    fn each_node(&self, part: usize, backwards: bool, mut visit: impl FnMut([Panel; 2])) {
-        let (analysis, Panels { elements, variables, counts, .. }) =
+    fn each_node(
+        &self,
+        part: usize,
+        factor: usize,
+        backwards: bool,
+        mut visit: impl FnMut(Panel, &[u32]),
+    ) {
+        let (analysis, Panels { factors, variables, counts, .. }) =
             (&*self.analysis, &self.parts[part]);
         let Part { nodes, .. } = analysis.groups.get(part).unwrap_or(&analysis.top);
-        let (mut elements, mut variables) = (elements.as_slice(), &variables[..]);
+        let (mut elements, mut variables) =
+            (factors[factor % factors.len()].as_slice(), &variables[..]);
         for step in 0..nodes.len() {
             let number = if backwards { nodes.len() - 1 - step } else { step };
-            let ([offered, done], border) = (
-                counts[number].map(|count| count as usize),
-                &analysis.borders[nodes[number].border.clone()],
-            );
-            let (size, len) = (offered + border.len(), (offered + border.len()) * done);
-            let own = take(&mut elements, len << usize::from(!self.is_symmetric), backwards);
-            let (rows, cols) = take(&mut variables, 2 * offered, backwards).split_at(offered);
-            let panel =
-                |elements, offered| Panel { elements, size, done, slots: [offered, border] };
+            let [offered, done] = counts[number].map(|count| count as usize);
+            let border = &analysis.borders[nodes[number].border.clone()];
+            let size = offered + border.len();
+            let elements = take(&mut elements, size * done, backwards);
+            let both: [_; 2] =
+                take(&mut variables, 2 * offered, backwards).split_at(offered).into();
             if done > 0 {
-                visit([panel(&own[..len], rows), panel(&own[own.len() - len..], cols)]);
+                visit(
+                    Panel { elements, size, done, slots: [both[factor], border] },
+                    both[1 - factor],
+                );
             }
         }
     }
@@ -244,7 +255,12 @@ impl Panel<'_> {
 
     /// Runs of four columns share each pass over `x`.
     #[inline(always)]
-    fn columns<const N: usize>(&self, first: usize) -> [&[f64]; N] {
+    fn columns<const N: usize>(&self, first: usize, ahead: isize) -> [&[f64]; N] {
+        // Short columns hide the stream from the processor's own prefetcher.
+        let later = self.elements[first * self.size..].as_ptr().wrapping_offset(ahead);
+        (0..(N * self.size).min(AHEAD as usize))
+            .step_by(8)
+            .for_each(|at| prefetch(later.wrapping_add(at)));
         std::array::from_fn(|n| &self.elements[(first + n) * self.size..][first..self.size])
     }
 
@@ -266,10 +282,10 @@ impl Panel<'_> {
             || {
                 let whole = self.done / 4 * 4;
                 for first in (0..whole).step_by(4) {
-                    step::<4>(self.columns(first), &mut x[first..]);
+                    step::<4>(self.columns(first, AHEAD), &mut x[first..]);
                 }
                 for first in whole..self.done {
-                    step::<1>(self.columns(first), &mut x[first..]);
+                    step::<1>(self.columns(first, AHEAD), &mut x[first..]);
                 }
             },
         );
@@ -304,10 +320,10 @@ impl Panel<'_> {
             || {
                 let whole = self.done / 4 * 4;
                 for first in (whole..self.done).rev() {
-                    step::<1>(self.columns(first), &mut x[first..]);
+                    step::<1>(self.columns(first, -AHEAD), &mut x[first..]);
                 }
                 for first in (0..whole).step_by(4).rev() {
-                    step::<4>(self.columns(first), &mut x[first..]);
+                    step::<4>(self.columns(first, -AHEAD), &mut x[first..]);
                 }
             },
         );

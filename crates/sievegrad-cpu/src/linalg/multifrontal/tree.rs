@@ -12,11 +12,17 @@ use faer::sparse::linalg::cholesky::{
 use faer::sparse::linalg::{SupernodalThreshold, SymbolicSupernodalParams, amd};
 
 use crate::linalg::Solved;
-use crate::linalg::update::FLOPS_PER_WORK;
 use crate::{List, OutOfMemory, Structure, zeroed_vec};
 
-/// Nodes are joined if they have up to this many columns, and add up to this share of zeros.
-const RELAXATION: [(usize, f64); 4] = [(4, 1.0), (16, 0.8), (48, 0.1), (usize::MAX, 0.05)];
+/// About the nanoseconds that a node costs in a factorization and two solves: for being one, for
+/// moving its front, for its share of the factor, and for its arithmetic.
+fn cost(pivots: usize, border: usize) -> f64 {
+    let (pivots, border, size) = (pivots as f64, border as f64, (pivots + border) as f64);
+    600.0
+        + size * size
+        + 4.0 * pivots * (size - pivots / 2.0)
+        + (size.powi(3) - border.powi(3)) / 150.0
+}
 
 /// Variables are numbered in the order of elimination.
 pub(super) struct Tree {
@@ -45,8 +51,7 @@ impl Supernode {
     }
 
     fn work(&self) -> usize {
-        let area = (self.size().pow(2) + self.leftover()) / 4;
-        100 + area.saturating_mul(self.pivots.len() + 2 * FLOPS_PER_WORK) / FLOPS_PER_WORK
+        cost(self.pivots.len(), self.border.len()) as usize
     }
 }
 
@@ -73,7 +78,7 @@ impl Tree {
         zeroed_vec::<f64>(counts.map_err(|_| no_room)?.n_div as usize)?;
         let settings = CholeskySymbolicParams {
             supernodal_flop_ratio_threshold: SupernodalThreshold(-1.0),
-            supernodal_params: SymbolicSupernodalParams { relax: Some(&RELAXATION) },
+            supernodal_params: SymbolicSupernodalParams { relax: None },
             ..Default::default()
         };
         let ordering = SymmetricOrdering::Custom(PermRef::new_checked(&order, &places, n));
@@ -92,16 +97,8 @@ impl Tree {
                 });
             }
         }
-        for number in 0..tree.nodes.len() {
-            match tree.border(number).first() {
-                None => tree.roots.push(number),
-                Some(&first) => {
-                    let parent =
-                        tree.nodes.partition_point(|node| node.pivots.end <= first as usize);
-                    tree.nodes[parent].children.push(number);
-                }
-            }
-        }
+        tree.link();
+        tree.amalgamate()?;
         (0..tree.nodes.len()).for_each(|number| tree.bound_children(number));
         Ok(tree)
     }
@@ -109,6 +106,57 @@ impl Tree {
     /// The later variables that a node's own are coupled to, in rising order.
     pub fn border(&self, node: usize) -> &[u32] {
         &self.borders[self.nodes[node].border.clone()]
+    }
+
+    /// Joins nodes to their parents where the zeros that it stores cost less than another front.
+    fn amalgamate(&mut self) -> Solved {
+        let mut counts = Vec::from_iter(self.nodes.iter().map(|node| node.pivots.len()));
+        let mut hosts = Vec::from_iter(0..self.nodes.len());
+        for parent in 0..hosts.len() {
+            let mut children = std::mem::take(&mut self.nodes[parent].children);
+            let border = |node: usize| self.nodes[node].border.len();
+            children.sort_by_key(|&child| std::cmp::Reverse(border(child)));
+            for child in children {
+                let apart =
+                    cost(counts[child], border(child)) + cost(counts[parent], border(parent));
+                if cost(counts[child] + counts[parent], border(parent)) < apart {
+                    (hosts[child], counts[parent]) = (parent, counts[child] + counts[parent]);
+                }
+            }
+        }
+        (0..hosts.len()).rev().for_each(|node| hosts[node] = hosts[hosts[node]]);
+
+        // Each node that is left takes a run of variables, in their old order.
+        let (old, mut next, mut end) = (std::mem::take(&mut self.nodes), vec![0; hosts.len()], 0);
+        for (number, node) in old.iter().enumerate().filter(|&(number, _)| hosts[number] == number)
+        {
+            (next[number], end) = (end, end + counts[number]);
+            self.nodes.push(Supernode { pivots: next[number]..end, ..node.clone() });
+        }
+        let (mut renamed, mut order) = (List::new(end)?, List::new(end)?);
+        for (node, &host) in old.iter().zip(&hosts) {
+            for variable in node.pivots.clone() {
+                (renamed[variable], order[next[host]]) = (next[host] as u32, self.order[variable]);
+                next[host] += 1;
+            }
+        }
+        self.borders.iter_mut().for_each(|variable| *variable = renamed[*variable as usize]);
+        self.order = order;
+        self.link();
+        Ok(())
+    }
+
+    /// A node's parent eliminates the first variable of its border.
+    fn link(&mut self) {
+        self.roots.clear();
+        let mut owners = vec![0; self.order.len()];
+        (0..).zip(&self.nodes).for_each(|(number, node)| owners[node.pivots.clone()].fill(number));
+        for number in 0..self.nodes.len() {
+            match self.border(number).first().map(|&first| owners[first as usize]) {
+                None => self.roots.push(number),
+                Some::<u32>(parent) => self.nodes[parent as usize].children.push(number),
+            }
+        }
     }
 
     /// Children's complements wait side by side. Where they would dwarf the front that they are
@@ -156,7 +204,7 @@ impl Tree {
             });
         }
         let total = self.roots.iter().fold(0, |sum, &root| totals[root].0.saturating_add(sum));
-        let most = if total < 20_000 { 0 } else { total / (4 * threads.max(2)) };
+        let most = if total < 100_000 { 0 } else { total / (4 * threads.max(2)) };
         // Subtrees' complements all wait for the top, so they are held to the size of the factor.
         let mut room: usize =
             self.nodes.iter().map(|node| 2 * node.size() * node.pivots.len()).sum();
