@@ -63,9 +63,11 @@ def report(suite: str, ours: Timings, peers: dict[str, Timings]) -> None:
     mean = statistics.geometric_mean(ratios)
     print(f"{suite}: geometric mean {mean:.2f}x, worst {min(ratios):.2f}x")
     for name, timings in peers.items():
-        own = [timings[at]["seconds"] / ours[at]["seconds"] for at in timings.keys() & ours.keys()]
-        mean = statistics.geometric_mean(own)
-        print(f"  against {name} on {len(own)}: {mean:.2f}x, worst {min(own):.2f}x", flush=True)
+        gains = [
+            timings[at]["seconds"] / ours[at]["seconds"] for at in timings.keys() & ours.keys()
+        ]
+        mean = statistics.geometric_mean(gains)
+        print(f"  against {name} on {len(gains)}: {mean:.2f}x, worst {min(gains):.2f}x", flush=True)
 
 
 def report_rust() -> None:

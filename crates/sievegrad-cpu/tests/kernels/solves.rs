@@ -17,7 +17,7 @@ fn cube(side: usize, value: impl Fn(usize, usize) -> f64) -> Entries {
     let neighbours = |at: usize| {
         [1, side, side * side]
             .into_iter()
-            .filter(move |step| at / step % side > 0)
+            .filter(move |step| !(at / step).is_multiple_of(side))
             .map(move |step| at - step)
     };
     let places = (0..side.pow(3))

@@ -13,7 +13,7 @@ fn shift(n: usize) -> f64 {
 
 fn shifted(a: &Tensor) -> Result<Tensor> {
     let n = a.shape()[a.ndim() - 1];
-    a.add(eye_on([n; 2], 0, a.dtype(), a.device())?.to_dense()?.mul(shift(n))?)
+    a.add(eye_on(a.device(), [n; 2], 0, a.dtype())?.to_dense()?.mul(shift(n))?)
 }
 
 fn symmetric(a: &Tensor) -> Result<Tensor> {
@@ -68,7 +68,7 @@ pub(super) fn solves_on(pattern: &Pattern, n: usize) -> impl Iterator<Item = Cas
         let solve = move |x: &[AnyTensor]| {
             let a: SparseTensor = x[0].clone().into_sparse()?;
             let a = if is_symmetric { a.add(&a.t()?)? } else { a };
-            let a = a.add(&eye_on([n; 2], 0, a.dtype(), a.device())?.mul(shift(n))?)?;
+            let a = a.add(&eye_on(a.device(), [n; 2], 0, a.dtype())?.mul(shift(n))?)?;
             let rtol = Some(if a.dtype() == DType::F64 { 1e-14 } else { 1e-5 });
             Ok(Solver::new(&a, method(Iteration { rtol, ..Default::default() }))?
                 .solve(x[1].values())?
