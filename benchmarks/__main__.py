@@ -2,14 +2,15 @@
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
-import sys
+from collections.abc import Callable
 from typing import Any
 
 from . import memory
+from .breadth import report as breadth
 from .inputs import DATA
+from .processes import output_of, print_table
 from .suites import SUITES
 
 OURS = "ours"
@@ -22,24 +23,13 @@ Timings = dict[int, dict[str, Any]]
 
 
 def fastest_by_case(contender: str, suite: str, device: str) -> Timings:
-    # OPENBLAS_* variables can pin NumPy to slower kernels than the CPU has.
-    env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-    command = [sys.executable, "-m", "benchmarks.worker", contender, suite, device]
-    done = subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True, check=False)
-    if done.returncode:
-        raise SystemExit(f"{contender} failed on {suite}")
-    timings = sorted(map(json.loads, done.stdout.splitlines()), key=lambda t: -t["seconds"])
+    lines = output_of("worker", contender, suite, device)
+    timings = sorted(map(json.loads, lines), key=lambda t: -t["seconds"])
     return {timing["case"]: timing for timing in timings}
 
 
 def milliseconds(timing: dict[str, Any] | None, key: str = "seconds") -> str:
     return f"{timing[key] * 1e3:.4g}" if timing else "-"
-
-
-def print_table(rows: list[list[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for name, *cells in rows:
-        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
 
 
 def report(suite: str, ours: Timings, peers: dict[str, Timings]) -> None:
@@ -83,12 +73,18 @@ def report_rust() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks/run", description=__doc__)
-    others = {"spmm-rust": report_rust, "torch-memory": memory.report}
+    others: dict[str, Callable[[], None]] = {
+        "spmm-rust": report_rust,
+        "torch-memory": memory.report,
+        "breadth": lambda: breadth.report(args.only, args.dtypes),
+    }
     known = [*SUITES, *others]
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(known))
     parser.add_argument("--device", choices=PEERS, default="cpu")
     parser.add_argument("--peers", nargs="+", help="only these peers")
-    args = parser.parse_args()
+    parser.add_argument("--only", default="", help="breadth: the operations that match this")
+    parser.add_argument("--dtypes", nargs="+", choices=breadth.DTYPES, help="breadth: only these")
+    args: argparse.Namespace = parser.parse_args()
     if unknown := set(args.suites) - set(known):
         parser.error(f"no such suite: {', '.join(unknown)}")
     for suite in args.suites or (known if args.device == "cpu" else SUITES):

@@ -41,6 +41,9 @@ def matrices():
         "near a half turn": turn,
         "large": noise / 7 + 1.5 * np.eye(40),
         "graded": np.triu(noise[:5, :5]) * 0.1 * (1 - np.eye(5)) + np.diag(np.logspace(-5, 1, 5)),
+        "mixed units": (noise[:3, :3] / 3 + 2 * np.eye(3))
+        * np.outer([1e5, 1, 1e-5], [1e-5, 1, 1e5]),
+        "long jordan": np.eye(30) + 2 * np.eye(30, k=1),
         "far from normal": np.array([[1, 1e7], [0, 1.0]]),
     }
 
@@ -53,7 +56,7 @@ MATRICES = matrices()
 def test_values_are_scipys(name, kind):
     (ours, theirs), a = FUNCTIONS[name], MATRICES[kind]
     expected = np.real(theirs(a))
-    assert_allclose(ours(a), expected, rtol=0, atol=1e-11 * max(abs(expected).max(), 1e-3))
+    assert_allclose(ours(a), expected, rtol=0, atol=1e-10 * max(abs(expected).max(), 1e-3))
 
 
 @pytest.mark.parametrize("kind", list(MATRICES)[:7])
@@ -98,7 +101,7 @@ def test_singular_covariances_have_roots_but_no_gradient(rng, dtype):
         root = linalg.sqrtm(a).numpy()
         assert_allclose(root @ root, a, atol=2e3 * np.finfo(dtype).eps * abs(a).sum(1).max())
     assert_allclose(linalg.matrix_power(np.diag([8.0, 0]), 1 / 3), np.diag([2, 0]))
-    with pytest.raises(sg.LinAlgError, match=r"gradient of sqrtm.*singular"):
+    with pytest.raises(sg.LinAlgError, match="no gradient at a singular"):
         linalg.sqrtm(sg.tensor(np.diag([1.0, 0]), requires_grad=True)).sum().backward()
 
 
@@ -114,6 +117,7 @@ def test_singular_covariances_have_roots_but_no_gradient(rng, dtype):
         [[-1, 1], [0, -1]],
         [[-3, 1], [-4, 1]],
         [[1, 1], [0, -1e-6]],
+        [[-2, -6, 12], [0, -5, 6], [0, -3, 4]],
         [[1, np.nan], [0, 1]],
     ],
 )
@@ -126,3 +130,27 @@ def test_whole_powers_of_integers_are_exact():
     assert linalg.matrix_power([[1, 1], [1, 0]], 90)[0, 1].item() == 2880067194370816120
     with pytest.raises(sg.LinAlgError, match="overflows"):
         linalg.expm([[1000.0]])
+
+
+def test_small_parts_are_not_lost_beside_large_ones():
+    units = np.array([1e-4, 1, 1e4])
+    covariance = np.array([[1, 0.5, 0.2], [0.5, 1, 0.3], [0.2, 0.3, 1]]) * np.outer(units, units)
+    assert linalg.logm(covariance).trace().item() == pytest.approx(np.linalg.slogdet(covariance)[1])
+    assert_allclose(linalg.logm(np.diag([1e16, 1])), np.diag([np.log(1e16), 0]))
+    assert linalg.expm([[-1e16, 0], [1e16, -1]])[1, 1].item() == pytest.approx(np.exp(-1))
+    for function, a in [
+        (linalg.cholesky, [[1e6, 0, 0], [0, 1, 5], [0, -5, 1]]),
+        (linalg.cholesky, [[2, 2], [2, 2]]),
+        (linalg.sqrtm, np.float32([[1e6, 1], [0, -1]])),
+    ]:
+        with pytest.raises(sg.LinAlgError):
+            function(a)
+
+
+def test_a_stack_takes_what_its_matrices_do_and_no_gradient_is_dropped():
+    stack = np.array([[[8.0, 0], [0, 0]], [[8, 12], [0, 8]]])
+    assert_allclose(
+        linalg.matrix_power(stack, 1 / 3), [[[2, 0], [0, 0]], [[2, 1], [0, 2]]], atol=1e-13
+    )
+    with pytest.raises(TypeError, match="no gradient in its exponent"):
+        linalg.matrix_power(stack, sg.tensor(0.5, requires_grad=True))

@@ -1,3 +1,4 @@
+import copy
 import subprocess
 import sys
 from pathlib import Path
@@ -73,10 +74,29 @@ def test_random_matrices_are_solved_or_refused_by_their_rank(rng):
 
 def test_units_do_not_matter(rng):
     a, x = grid(9, 0.5), rng.normal(size=81)
-    rows, cols = 10.0 ** rng.uniform(-100, 100, 81), 10.0 ** rng.uniform(-6, 6, 81)
+    rows, cols = 10.0 ** rng.uniform(-100, 100, 81), 10.0 ** rng.uniform(-40, 40, 81)
     scaled = sp.csr_array(rows[:, None] * a.toarray() * cols)
     for matrix in (sg.from_scipy(scaled), scaled.toarray()):
         assert_allclose(sg.solve(matrix, rows * (a @ x)).numpy() * cols, x, rtol=1e-8)
+
+
+def test_the_units_of_a_constraint_do_not_fill_the_factors():
+    ones = np.ones((1, 300**2))
+    a = sp.block_array([[1e-9 * grid(300), ones.T], [ones, None]], format="csr")
+    b = np.sin(np.arange(a.shape[0]))
+    assert backward_error(a, sg.solve(sg.from_scipy(a), b).numpy(), b) < 1e-14
+
+
+def test_a_body_with_no_support_is_refused_in_float32_and_beside_any_other(rng):
+    steps, growing = np.diff(np.eye(30), axis=0), np.eye(30) + 5 * np.eye(30, k=1)
+    for _ in range(20):
+        free = steps.T @ np.diag(rng.uniform(1, 2, 29)) @ steps
+        for a in (free.astype("float32"), scipy.linalg.block_diag(free, growing)):
+            for matrix in (sg.from_dense(a), a):
+                with pytest.raises(sg.LinAlgError, match="singular"):
+                    sg.solve(matrix, np.ones(len(a), a.dtype))
+    exact = sg.diags([-1, 2, -1], [-1, 0, 1], (10**5, 10**5)).astype("float32")
+    assert sg.solve(exact, sg.ones(10**5, "float32"))[0].item() == pytest.approx(50000)
 
 
 def test_a_hard_matrix_is_not_taken_for_a_singular_one():
@@ -192,7 +212,11 @@ def test_triangular_solves_ignore_what_scipy_does(rng, kind, lower, unit):
 
 def test_assembly_sums_elements_onto_one_pattern(rng):
     unknowns, elements = rng.integers(-1, 7, (20, 3)), rng.normal(size=(20, 3, 3))
-    assembly, matrix, vector = linalg.Assembly(unknowns, 7), np.zeros((8, 8)), np.zeros(8)
+    assembly, matrix, vector = (
+        copy.deepcopy(linalg.Assembly(unknowns, 7)),
+        np.zeros((8, 8)),
+        np.zeros(8),
+    )
     np.add.at(matrix, (unknowns[:, :, None], unknowns[:, None]), elements)
     np.add.at(vector, unknowns, elements[:, 0])
     assert_allclose(assembly.matrix(elements).to_dense(), matrix[:7, :7])

@@ -1,6 +1,6 @@
 //! `sievegrad.linalg`
 
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use sievegrad::{self as sg, linalg};
 
@@ -81,13 +81,17 @@ impl Solver {
 /// Each row of `unknowns` numbers those of one element. A negative number leaves that row and column
 /// of the element out, as for a value that is held at 0.
 #[pyclass(frozen, module = "sievegrad.linalg")]
-pub struct Assembly(linalg::Assembly);
+pub struct Assembly(linalg::Assembly, sg::Tensor);
 
 #[pymethods]
 impl Assembly {
     #[new]
     fn new(py: Python, unknowns: Dense, size: Integer<usize>) -> PyResult<Self> {
-        released(py, || linalg::Assembly::new(&unknowns.0, size.0)).map(Self)
+        released(py, || linalg::Assembly::new(&unknowns.0, size.0)).map(|own| Self(own, unknowns.0))
+    }
+
+    fn __getnewargs__(&self) -> (Any, usize) {
+        (Any(self.1.clone().into()), self.0.pattern().shape()[0])
     }
 
     /// The entries of every `matrix`.
@@ -142,8 +146,24 @@ pub fn slogdet(py: Python, a: Dense) -> PyResult<(Any, Any)> {
     Ok(released(py, || linalg::slogdet(&a.0))?.map(|part| Any(part.into())).into())
 }
 
+/// A number, or a tensor of any library that has no gradient to lose.
+pub struct Exponent(pub f64);
+
+impl FromPyObject<'_, '_> for Exponent {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        match object.getattr_opt("requires_grad")? {
+            Some(flag) if flag.is_truthy()? => Err(PyTypeError::new_err(
+                "matrix_power has no gradient in its exponent; use expm(p * logm(a))",
+            )),
+            _ => object.extract().map(Self),
+        }
+    }
+}
+
 /// `a` to any real power. For one that is not whole, no eigenvalue may be negative.
 #[pyfunction]
-pub fn matrix_power(py: Python, a: Dense, exponent: f64) -> PyResult<Any> {
-    computed(py, || linalg::matrix_power(&a.0, exponent))
+pub fn matrix_power(py: Python, a: Dense, exponent: Exponent) -> PyResult<Any> {
+    computed(py, || linalg::matrix_power(&a.0, exponent.0))
 }

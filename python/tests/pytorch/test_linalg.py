@@ -1,3 +1,4 @@
+import copy
 import gc
 from pathlib import Path
 
@@ -83,6 +84,8 @@ def test_a_solver_serves_many_steps_and_its_transpose():
     solver = st.linalg.Solver(dense.to_sparse())
     x = solver.T.solve(solver.solve(b))
     assert_close(x, torch.linalg.solve(dense @ dense.T, b))
+    with pytest.raises(ValueError, match="singular"):
+        st.linalg.Solver(torch.ones(2, 2).to_sparse())
     iteration = st.linalg.Solver(dense.to_sparse(), "bicgstab", maxiter=0)
     assert_close(iteration.solve(b, solver.solve(b)), solver.solve(b))
 
@@ -114,7 +117,7 @@ def test_triangular_solves_are_torchs(lower, unit):
 
 
 def test_assembly_is_differentiable():
-    assembly = st.linalg.Assembly(torch.tensor([[-1, 0], [0, 1]]), 2)
+    assembly = copy.deepcopy(st.linalg.Assembly(torch.tensor([[-1, 0], [0, 1]]), 2))
     unit = torch.tensor([[1.0, -1], [-1, 1]])
 
     def stretch(stiffness):

@@ -1,25 +1,35 @@
-//! What every factorization needs around it: rows and columns scaled to one size, so that units do
-//! not decide the pivots, and a verdict on whether the matrix is singular.
+//! What every factorization needs around it: scaling, and a verdict on whether the matrix is singular.
 
 use std::sync::OnceLock;
 
+use super::scales::{Entries, Scales, scale_for};
 use super::{SolveError, Solved, check_finite, largest};
 use crate::context::assert_shape;
 use crate::sparse::cached;
 use crate::{Context, List};
 
-/// Rounding leaves a singular matrix with a pivot that is small but seldom 0, and makes solutions
-/// huge. Either sign of that is worth two more solves.
-const SUSPECT_PIVOT: f64 = 1e-7;
-const SUSPECT_GROWTH: f64 = 1e9;
+/// What the entries were rounded to, before they came as f64.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Precision {
+    Single,
+    Double,
+}
+
+impl Precision {
+    /// Rounding leaves a singular matrix with a pivot that is small but seldom 0, and makes solutions
+    /// huge. Either sign of that, by this factor, is worth two more solves.
+    fn suspect(self) -> f64 {
+        if self == Self::Single { 1e4 } else { 1e8 }
+    }
+}
 
 /// With a condition number past this, rounding the entries changes a solution's first digit.
 const SINGULAR: f64 = 0.1 / f64::EPSILON;
 
 /// A matrix and its factors, after scaling.
 pub(super) trait Factored {
-    /// Calls `visit` with the row, the column and the value of each entry.
-    fn each_entry(&self, visit: impl FnMut(usize, usize, f64));
+    fn entries(&self) -> impl Entries;
 
     fn smallest_pivot(&self) -> f64;
 
@@ -27,59 +37,22 @@ pub(super) trait Factored {
     fn solve(&self, cx: &Context, transposed: bool, x: &mut [f64], width: usize) -> Solved;
 }
 
-/// A power of two for each row and for each column, so scaling rounds nothing.
-pub(super) struct Scales(pub [List<f64>; 2]);
-
-/// The power of two that brings a magnitude to between 1 and 2, as far as there is one.
-#[inline(always)]
-pub(super) fn scale_for(magnitude: f64) -> f64 {
-    f64::from_bits((2046 - (magnitude.to_bits() >> 52).clamp(1, 2045)) << 52)
-}
-
-impl Scales {
-    /// Roughly the largest element of the matrix that they scale.
-    fn norm(&self) -> f64 {
-        let least = |list: &List<f64>| {
-            list.iter().fold(u64::MAX, |least, scale| scale.to_bits().min(least))
-        };
-        self.0.iter().map(|list| f64::from_bits(least(list)).recip()).product()
-    }
-
-    /// Those that bring the largest element of each row, and then of each column, to about 1.
-    pub fn of_lines<'a, C: Iterator<Item = usize>>(
-        n: usize,
-        row: impl Fn(usize) -> (C, &'a [f64]),
-    ) -> Solved<Self> {
-        let (mut rows, mut cols) = (List::new(n)?, List::filled(n, 0.0)?);
-        let sizes = &mut cols[..];
-        for (number, scale) in rows.iter_mut().enumerate() {
-            let (columns, values) = row(number);
-            *scale = scale_for(super::largest_inline(values));
-            for (col, value) in columns.zip(values) {
-                let size = value.abs() * *scale;
-                sizes[col] = if size > sizes[col] { size } else { sizes[col] };
-            }
-        }
-        sizes.iter_mut().for_each(|size| *size = scale_for(*size));
-        Ok(Self([rows, cols]))
-    }
-}
-
 pub(super) struct Balanced<F> {
     pub scales: Scales,
     pub factored: F,
+    pub precision: Precision,
     norm: f64,
     verdict: OnceLock<Solved>,
 }
 
 impl<F: Factored> Balanced<F> {
-    pub fn new(scales: Scales, factored: F) -> Self {
-        Self { norm: scales.norm(), scales, factored, verdict: OnceLock::new() }
+    pub fn new(scales: Scales, factored: F, precision: Precision) -> Self {
+        Self { norm: scales.norm(), scales, factored, precision, verdict: OnceLock::new() }
     }
 
     /// Refuses a matrix whose small pivot is due to its being singular.
     pub fn checked(self, cx: &Context) -> Solved<Self> {
-        if self.factored.smallest_pivot() < SUSPECT_PIVOT {
+        if self.factored.smallest_pivot() * self.precision.suspect() < 1.0 {
             self.verdict(cx)?;
         }
         Ok(self)
@@ -108,39 +81,91 @@ impl<F: Factored> Balanced<F> {
         scale_rows(out, width, after);
         // Either choice of units may hide it.
         let (size, norm) = (largest(out), self.norm);
-        if !size.is_finite() || growth.max(size * norm / largest(b)) > SUSPECT_GROWTH {
+        if !size.is_finite() || growth.max(size * norm / largest(b)) > self.precision.suspect() {
             self.verdict(cx)?;
         }
         if size.is_finite() { Ok(()) } else { Err(SolveError::Overflow) }
     }
 
     fn verdict(&self, cx: &Context) -> Solved {
-        *cached(&self.verdict, || match self.condition(cx)? {
-            condition if condition < SINGULAR => Ok(()),
-            condition if condition.is_finite() => Err(SolveError::NearlySingular(condition)),
-            _ => Err(SolveError::Overflow),
-        })
+        *cached(&self.verdict, || self.probe(cx))
     }
 
-    /// How far relative changes of the entries are magnified in a solution `z`, along `z`. As with
-    /// Skeel's condition number, a matrix that is only badly scaled or triangular scores well.
-    fn condition(&self, cx: &Context) -> Solved<f64> {
-        let scattered = |row: usize| ((row + 1) as f64).powf(1.5).fract() + 0.25;
-        let mut z = List::collect((0..self.scales.0[0].len()).map(scattered))?;
+    /// Finds how far relative changes of the entries are magnified in a solution `z`, along `z`. As
+    /// with Skeel's condition number, a matrix that is only badly scaled or triangular scores well.
+    /// Each independent block is judged alone, or a harmless one with a large `z` would hide the rest.
+    fn probe(&self, cx: &Context) -> Solved {
+        let (entries, scattered) =
+            (self.factored.entries(), |row: usize| ((row + 1) as f64).powf(1.5).fract() + 0.25);
+        let (mut z, blocks) =
+            (List::collect((0..entries.size()).map(scattered))?, blocks_of(&entries));
         self.factored.solve(cx, false, &mut z, 1)?;
-        let scale = scale_for(largest(&z));
-        z.iter_mut().for_each(|element| *element *= scale);
-        let (mut adjoint, mut change, mut echo) = (List::joined(&[&z])?, 0.0, 0.0);
+        let mut sums = vec![Sums::default(); blocks.iter().max().map_or(0, |last| last + 1)];
+        z.iter()
+            .zip(&blocks)
+            .for_each(|(z, &block)| sums[block].size = z.abs().max(sums[block].size));
+        for (z, &block) in z.iter_mut().zip(&blocks) {
+            *z *= scale_for(sums[block].size);
+            sums[block].square += *z * *z;
+        }
+        let mut adjoint = List::joined(&[&z])?;
         self.factored.solve(cx, true, &mut adjoint, 1)?;
         let (adjoint, z) = (&adjoint[..], &z[..]);
-        self.factored.each_entry(|row, col, value| {
-            let term = adjoint[row] * value * z[col];
-            (change, echo) = (change + term.abs(), echo + term);
+        entries.each(|row, col, value| {
+            let (term, sums) = (adjoint[row] * value * z[col], &mut sums[blocks[col]]);
+            sums.echo += term;
+            sums.change += term.abs();
+            // A number that leaves its last bits unused, such as 4 or 0.25, was not rounded.
+            sums.rounded += if (value as f32).to_bits() as u8 == 0 { 0.0 } else { term.abs() };
         });
-        // Solving for `A z` must give `z` back. If it does not, the factors' own rounding is to blame.
-        let square = z.iter().map(|element| element * element).sum::<f64>();
-        Ok(largest(&[change, (echo - square) / f64::EPSILON]) / square)
+        sums.iter().try_for_each(|&Sums { square, echo, change, rounded, .. }| {
+            // Solving for `A z` must give `z` back. If not, the factors' own rounding is to blame.
+            match largest(&[change, (echo - square) / f64::EPSILON]) / square {
+                condition if !condition.is_finite() => Err(SolveError::Overflow),
+                condition if condition >= SINGULAR => Err(SolveError::NearlySingular(condition)),
+                condition
+                    if self.precision == Precision::Single
+                        && rounded * f64::from(f32::EPSILON) >= square =>
+                {
+                    Err(SolveError::SingularAsSingle(condition))
+                }
+                _ => Ok(()),
+            }
+        })
     }
+}
+
+#[derive(Clone, Default)]
+struct Sums {
+    size: f64,
+    square: f64,
+    echo: f64,
+    change: f64,
+    rounded: f64,
+}
+
+/// A number for each column, which those that a chain of rows couples have in common.
+fn blocks_of(entries: &impl Entries) -> Vec<usize> {
+    let mut leaders = Vec::from_iter(0..entries.size());
+    for row in 0..entries.size() {
+        let mut joined = None;
+        for (mut col, _) in entries.row(row).filter(|entry| entry.1 != 0.0) {
+            while leaders[col] != col {
+                leaders[col] = leaders[leaders[col]];
+                col = leaders[col];
+            }
+            let other = joined.unwrap_or(col);
+            (leaders[col.max(other)], joined) = (col.min(other), Some(col.min(other)));
+        }
+    }
+    // A column's leader comes before it, and so has its number already.
+    let mut count = 0;
+    for col in 0..leaders.len() {
+        let is_first = leaders[col] == col;
+        leaders[col] = if is_first { count } else { leaders[leaders[col]] };
+        count += usize::from(is_first);
+    }
+    leaders
 }
 
 fn scale_rows(x: &mut [f64], width: usize, scales: &[f64]) {

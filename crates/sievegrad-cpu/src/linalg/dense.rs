@@ -1,24 +1,20 @@
 //! Factorizations of one dense, row-major, square matrix.
 
-use faer::dyn_stack::{MemBuffer, MemStack, StackReq};
-use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_scratch};
+use faer::dyn_stack::MemStack;
 use faer::linalg::lu::full_pivoting::factor as complete;
 use faer::linalg::triangular_solve as substitute;
 use faer::prelude::ReborrowMut;
-use faer::{ColMut, MatMut, MatRef, Par};
+use faer::{MatMut, MatRef, Par};
 
-use super::balanced::{Balanced, Factored, Scales, scale_for};
+use super::balanced::{Balanced, Factored, Precision};
 use super::front::{Front, Pivoting, in_column_runs};
-use super::{SolveError, Solved, are_finite, check_finite, largest};
+use super::scales::{Entries, Scales, exponent_of, scale_for};
+use super::{SolveError, Solved, are_finite, check_finite, largest, scratch};
 use crate::context::assert_shape;
-use crate::{Context, List, OutOfMemory};
+use crate::{Context, List};
 
 /// Row exchanges alone can let elements grow exponentially. Past this, columns are exchanged too.
 const MOST_GROWTH: f64 = 1e4;
-
-fn scratch(room: StackReq) -> Result<MemBuffer, OutOfMemory> {
-    MemBuffer::try_new(room).map_err(|_| OutOfMemory { bytes: room.size_bytes() })
-}
 
 /// The LU factors of a dense matrix.
 pub struct DenseFactors(Balanced<Lu>);
@@ -79,11 +75,22 @@ impl Lu {
     }
 }
 
+struct Square<'a>(&'a [f64], usize);
+
+impl Entries for Square<'_> {
+    fn size(&self) -> usize {
+        self.1
+    }
+
+    #[inline(always)]
+    fn row(&self, row: usize) -> impl ExactSizeIterator<Item = (usize, f64)> {
+        self.0[row * self.1..][..self.1].iter().copied().enumerate()
+    }
+}
+
 impl Factored for Lu {
-    fn each_entry(&self, mut visit: impl FnMut(usize, usize, f64)) {
-        for (row, values) in self.matrix.chunks(self.n).enumerate() {
-            values.iter().enumerate().for_each(|(col, &value)| visit(row, col, value));
-        }
+    fn entries(&self) -> impl Entries {
+        Square(&self.matrix, self.n)
     }
 
     fn smallest_pivot(&self) -> f64 {
@@ -127,7 +134,7 @@ impl Factored for Lu {
 fn scaled(matrix: &[f64], n: usize) -> Solved<(Scales, List<f64>)> {
     assert_shape(matrix, n, n);
     check_finite("matrix", matrix)?;
-    let scales = Scales::of_lines(n, |row| (0..n, &matrix[row * n..][..n]))?;
+    let scales = Scales::of(&Square(matrix, n))?;
     let mut scaled = List::joined(&[matrix])?;
     for (row, down) in scaled.chunks_mut(n.max(1)).zip(&*scales.0[0]) {
         row.iter_mut()
@@ -139,13 +146,13 @@ fn scaled(matrix: &[f64], n: usize) -> Solved<(Scales, List<f64>)> {
 
 impl DenseFactors {
     /// Those of an `n` x `n` `matrix`.
-    pub fn new(cx: &Context, matrix: &[f64], n: usize) -> Solved<Self> {
+    pub fn new(cx: &Context, matrix: &[f64], n: usize, precision: Precision) -> Solved<Self> {
         let (scales, matrix) = scaled(matrix, n)?;
         let lu = Lu::new(cx, matrix, n)?;
         if lu.smallest_pivot() == 0.0 {
             return Err(SolveError::Singular);
         }
-        Balanced::new(scales, lu).checked(cx).map(Self)
+        Balanced::new(scales, lu, precision).checked(cx).map(Self)
     }
 
     /// `out` solves the system, or the transposed one, for `b`.
@@ -170,10 +177,6 @@ pub struct Determinant {
     pub smallest_pivot: f64,
 }
 
-fn exponent_of(power_of_two: f64) -> i64 {
-    (power_of_two.to_bits() >> 52) as i64 - 1023
-}
-
 impl Determinant {
     const ONE: Self = Self { fraction: 1.0, exponent: 0, smallest_pivot: 1.0 };
 
@@ -189,12 +192,7 @@ impl Determinant {
 
     /// What the scaling and the exchanges contribute.
     fn of_frame(scales: &Scales, lu: &Lu) -> Self {
-        let exponent = -scales
-            .0
-            .iter()
-            .flat_map(|list| list.iter())
-            .map(|&scale| exponent_of(scale))
-            .sum::<i64>();
+        let exponent = -scales.exponent();
         Self { fraction: if lu.is_odd { -1.0 } else { 1.0 }, exponent, ..Self::ONE }
     }
 
@@ -286,6 +284,11 @@ pub fn cholesky(cx: &Context, matrix: &[f64], n: usize, out: &mut [f64]) -> Solv
     check_finite("matrix", matrix)?;
     let mut factor = List::joined(&[matrix])?;
     Front { cx, elements: &mut factor, size: n }.cholesky(n)?;
+    let is_noise =
+        |(root, given): (&f64, &f64)| root * root <= 2.0 * n as f64 * f64::EPSILON * given;
+    if factor.iter().step_by(n + 1).zip(matrix.iter().step_by(n + 1)).any(is_noise) {
+        return Err(SolveError::Indefinite);
+    }
     crate::transpose(cx, &factor, [n, n], out);
     out.chunks_mut(n.max(1)).enumerate().for_each(|(row, out)| out[row + 1..].fill(0.0));
     Ok(())
@@ -313,24 +316,4 @@ pub fn dense_substitute(
         false => substitute::solve_upper_triangular_in_place(matrix, x, Par::Seq),
     });
     if are_finite(x) { Ok(()) } else { Err(SolveError::Overflow) }
-}
-
-/// The rising eigenvalues of a symmetric `matrix`, with an eigenvector in each row of `vectors`.
-pub fn symmetric_eigen(matrix: &[f64], values: &mut [f64], vectors: &mut [f64]) -> Solved {
-    let (n, scale) = (values.len(), scale_for(largest(matrix)));
-    check_finite("matrix", matrix)?;
-    let matrix = List::collect(matrix.iter().map(|element| element * scale))?;
-    let room =
-        self_adjoint_evd_scratch::<f64>(n, ComputeEigenvectors::Yes, Par::Seq, Default::default());
-    self_adjoint_evd(
-        MatRef::from_column_major_slice(&matrix, n, n),
-        ColMut::from_slice_mut(values).as_diagonal_mut(),
-        Some(MatMut::from_column_major_slice_mut(vectors, n, n)),
-        Par::Seq,
-        MemStack::new(&mut scratch(room)?),
-        Default::default(),
-    )
-    .map_err(|_| SolveError::NoEigenvalues)?;
-    values.iter_mut().for_each(|value| *value /= scale);
-    Ok(())
 }

@@ -3,8 +3,9 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::balanced::{Balanced, Factored, Scales, scale_for};
+use super::balanced::{Balanced, Factored, Precision};
 use super::multifrontal::{Analysis, Method, Multifrontal};
+use super::scales::{Entries, Scales, scale_for};
 use super::{SolveError, Solved, check_finite, largest};
 use crate::context::assert_shape;
 use crate::sparse::{entries_of, split_rows};
@@ -36,15 +37,22 @@ struct Scaled {
 
 impl Factors {
     /// The ordering and the symbolic factorization are kept with `structure`, which is square.
-    pub fn new(cx: &Context, structure: &Arc<Structure>, values: &[f64]) -> Solved<Self> {
+    pub fn new(
+        cx: &Context,
+        structure: &Arc<Structure>,
+        values: &[f64],
+        precision: Precision,
+    ) -> Solved<Self> {
         let [n, cols] = structure.shape();
         assert!(n == cols && values.len() == structure.nnz());
         check_finite("matrix", values)?;
         if values.len() < n {
             return Err(SolveError::Singular);
         }
+        structure.offsets()?;
         let analysis = Analysis::of(cx, structure, values)?;
-        let attempt = |method, scales| Scaled::balanced(cx, structure, values, method, scales);
+        let attempt =
+            |method, scales| Scaled::balanced(cx, structure, values, method, scales, precision);
         let symmetric = match analysis.diagonal() {
             Some(diagonal) if diagonal.iter().all(|&entry| values[entry as usize] > 0.0) => {
                 let scale = |&entry: &u32| scale_for(values[entry as usize].sqrt());
@@ -53,14 +61,7 @@ impl Factors {
             }
             _ => Err(SolveError::Indefinite),
         };
-        let (offsets, columns) = (structure.offsets()?, structure.columns());
-        let general = |method| {
-            let row = |row| {
-                let entries = entries_of(offsets, row);
-                (columns[entries.clone()].iter().map(|&col| col as usize), &values[entries])
-            };
-            attempt(method, Scales::of_lines(n, row)?)
-        };
+        let general = |method| attempt(method, Scales::of(&Rows::new(structure, values))?);
         let first = match symmetric {
             Err(SolveError::Indefinite) => general(LAX).or_else(|error| match error {
                 SolveError::Singular | SolveError::Unstable(_) | SolveError::Overflow => {
@@ -95,8 +96,12 @@ impl Factors {
         let strict = || {
             let scaled =
                 Scaled::new(cx, &first.structure, List::joined(&[&first.values])?, STRICT)?;
-            Balanced::new(Scales([List::joined(&[rows])?, List::joined(&[cols])?]), scaled)
-                .checked(cx)
+            Balanced::new(
+                Scales([List::joined(&[rows])?, List::joined(&[cols])?]),
+                scaled,
+                self.first.precision,
+            )
+            .checked(cx)
         };
         if self.second.get().is_none() {
             let _ = self.second.set(strict().map_err(|later| later.unless_out_of_memory(error))?);
@@ -119,6 +124,7 @@ impl Scaled {
         values: &[f64],
         method: Method,
         scales: Scales,
+        precision: Precision,
     ) -> Solved<Balanced<Self>> {
         let (offsets, columns) = (structure.offsets()?, structure.columns());
         let (mut scaled, [down, across]) =
@@ -133,7 +139,7 @@ impl Scaled {
                 }
             }
         });
-        Balanced::new(scales, Self::new(cx, structure, scaled, method)?).checked(cx)
+        Balanced::new(scales, Self::new(cx, structure, scaled, method)?, precision).checked(cx)
     }
 
     fn new(
@@ -157,9 +163,14 @@ impl Scaled {
     ) -> f64 {
         residual.copy_from_slice(b);
         match (width, transposed) {
-            (1, false) => self.each_entry(|row, col, value| residual[row] -= value * x[col]),
-            (1, true) => self.each_entry(|row, col, value| residual[col] -= value * x[row]),
-            _ => self.each_entry(|row, col, value| {
+            (1, false) => {
+                let entries = self.entries();
+                for (row, residual) in residual.iter_mut().enumerate() {
+                    *residual -= entries.row(row).map(|(col, value)| value * x[col]).sum::<f64>();
+                }
+            }
+            (1, true) => self.entries().each(|row, col, value| residual[col] -= value * x[row]),
+            _ => self.entries().each(|row, col, value| {
                 let (to, from) = if transposed { (col, row) } else { (row, col) };
                 let pairs = residual[to * width..][..width].iter_mut().zip(&x[from * width..]);
                 pairs.for_each(|(residual, x)| *residual -= value * x);
@@ -167,7 +178,7 @@ impl Scaled {
         }
         let norm = crate::sparse::cached(&self.norms, || {
             let mut sums = [0, 1].map(|_| vec![0.0; self.structure.shape()[0]]);
-            self.each_entry(|row, col, value| {
+            self.entries().each(|row, col, value| {
                 sums[0][row] += value.abs();
                 sums[1][col] += value.abs();
             });
@@ -190,17 +201,37 @@ fn column_sizes(matrix: &[f64], width: usize) -> Vec<f64> {
     sizes.into_iter().map(f64::from_bits).collect()
 }
 
-impl Factored for Scaled {
+struct Rows<'a> {
+    offsets: &'a [u32],
+    columns: &'a [u32],
+    values: &'a [f64],
+}
+
+impl<'a> Rows<'a> {
+    fn new(structure: &'a Structure, values: &'a [f64]) -> Self {
+        let offsets = structure.offsets().expect("the analysis has derived them");
+        Self { offsets, columns: structure.columns(), values }
+    }
+}
+
+impl Entries for Rows<'_> {
+    fn size(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
     #[inline(always)]
-    fn each_entry(&self, mut visit: impl FnMut(usize, usize, f64)) {
-        let (columns, values) = (self.structure.columns(), &self.values[..]);
-        let offsets = self.structure.offsets().expect("the analysis has derived them");
-        for row in 0..offsets.len() - 1 {
-            let entries = entries_of(offsets, row);
-            for (&col, &value) in columns[entries.clone()].iter().zip(&values[entries]) {
-                visit(row, col as usize, value);
-            }
-        }
+    fn row(&self, row: usize) -> impl ExactSizeIterator<Item = (usize, f64)> {
+        let entries = entries_of(self.offsets, row);
+        self.columns[entries.clone()]
+            .iter()
+            .zip(&self.values[entries])
+            .map(|(&col, &value)| (col as usize, value))
+    }
+}
+
+impl Factored for Scaled {
+    fn entries(&self) -> impl Entries {
+        Rows::new(&self.structure, &self.values)
     }
 
     fn smallest_pivot(&self) -> f64 {

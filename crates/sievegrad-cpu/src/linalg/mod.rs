@@ -5,15 +5,19 @@ mod dense;
 mod direct;
 mod front;
 mod multifrontal;
+mod scales;
+mod spectrum;
 mod triangular;
 mod update;
 
-pub use dense::{
-    Cofactors, DenseFactors, Determinant, cholesky, dense_substitute, symmetric_eigen,
-};
+pub use balanced::Precision;
+pub use dense::{Cofactors, DenseFactors, Determinant, cholesky, dense_substitute};
 pub use direct::Factors;
 pub(crate) use multifrontal::Analysis;
+pub use spectrum::{balance, eigenvalues, symmetric_eigen, triangular_root};
 pub use triangular::{Triangle, incomplete_lu};
+
+use faer::dyn_stack::{MemBuffer, StackReq};
 
 use crate::{OutOfMemory, StructureError};
 
@@ -29,6 +33,10 @@ pub enum SolveError {
     ZeroOnDiagonal(usize),
     #[error("the matrix is singular to working precision (condition number about {0:.0e})")]
     NearlySingular(f64),
+    #[error(
+        "the matrix is singular to float32's precision (condition number about {0:.0e}); if it is not meant to be, compute it in float64"
+    )]
+    SingularAsSingle(f64),
     #[error("the matrix is not positive definite")]
     Indefinite,
     #[error("the solution overflows")]
@@ -73,4 +81,8 @@ fn largest_inline(elements: &[f64]) -> f64 {
 
 fn check_finite(what: &'static str, elements: &[f64]) -> Solved {
     if are_finite(elements) { Ok(()) } else { Err(SolveError::NotFinite(what)) }
+}
+
+fn scratch(room: StackReq) -> Result<MemBuffer, OutOfMemory> {
+    MemBuffer::try_new(room).map_err(|_| OutOfMemory { bytes: room.size_bytes() })
 }

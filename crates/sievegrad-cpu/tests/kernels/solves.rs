@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sievegrad_cpu::Structure;
-use sievegrad_cpu::linalg::{DenseFactors, Factors, SolveError};
+use sievegrad_cpu::linalg::{DenseFactors, Factors, Precision, SolveError};
 
 use super::*;
 
@@ -34,7 +34,12 @@ fn factors(cx: &Context, entries: &Entries) -> Result<Factors, SolveError> {
     let [rows, cols] =
         [0, 1].map(|axis| Vec::from_iter(entries.keys().map(|place| place[axis] as u32)));
     let structure = Structure::from_coordinates(cx, [n, n], rows.into(), cols.into()).unwrap().0;
-    Factors::new(cx, &Arc::new(structure), &Vec::from_iter(entries.values().copied()))
+    Factors::new(
+        cx,
+        &Arc::new(structure),
+        &Vec::from_iter(entries.values().copied()),
+        Precision::Double,
+    )
 }
 
 #[track_caller]
@@ -119,7 +124,7 @@ fn dense_matrices_of_every_size_are_solved() {
             let entries =
                 (0..).zip(&matrix).map(|(at, &value)| ([at / n, at % n], value)).collect();
             in_every_context(|cx| {
-                let factors = DenseFactors::new(cx, &matrix, n).unwrap();
+                let factors = DenseFactors::new(cx, &matrix, n, Precision::Double).unwrap();
                 assert_solves(&entries, |transposed, b, width, x| {
                     factors.solve(cx, transposed, b, width, x).unwrap()
                 });

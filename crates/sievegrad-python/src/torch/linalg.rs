@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use sievegrad::{self as sg, linalg};
 
 use super::{Computed, Edges, Object, computed};
-use crate::linalg::Method;
+use crate::linalg::{Exponent, Method};
 
 /// Solves with a torch matrix, for `sievegrad.torch` alone.
 #[pyclass(frozen, module = "sievegrad._core")]
@@ -41,7 +41,7 @@ impl EdgeSolver {
 #[pyfunction]
 pub fn matrix_function<'py>(
     name: &str,
-    exponent: f64,
+    exponent: Exponent,
     is_weighted: bool,
     tensors: Vec<Object<'py>>,
 ) -> Computed<'py> {
@@ -53,7 +53,7 @@ pub fn matrix_function<'py>(
         "expm" => linalg::expm(a),
         "logm" => linalg::logm(a),
         "sqrtm" => linalg::sqrtm(a),
-        _ => linalg::matrix_power(a, exponent),
+        _ => linalg::matrix_power(a, exponent.0),
     };
     let Some(first) = tensors.get(..1 + usize::from(is_weighted)) else { return Ok(None) };
     let fixed = first.len();

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use sievegrad_cpu::linalg::{DenseFactors, Factors, Triangle, dense_substitute, incomplete_lu};
+use sievegrad_cpu::linalg::{
+    DenseFactors, Factors, Precision, Triangle, dense_substitute, incomplete_lu,
+};
 use sievegrad_cpu::{Context, List, Structure};
 
 use super::solver::Inverse;
@@ -73,15 +75,21 @@ impl Rows {
     }
 }
 
-pub(super) fn factored(op: &'static str, a: SparseTensor) -> Prepared {
+fn precision(dtype: DType) -> Precision {
+    if dtype == DType::F32 { Precision::Single } else { Precision::Double }
+}
+
+/// `a` came as `dtype`.
+pub(super) fn factored(op: &'static str, a: SparseTensor, dtype: DType) -> Prepared {
     check_on_host("solve by the direct method", a.device(), "use the method cg or bicgstab, or ")?;
     let rows = Rows::of(&a)?;
     let has_diagonal_room = a.nnz() >= a.shape()[0];
     if has_diagonal_room && rows.structure.triangular_side().is_some() {
         return triangle(op, a, None, false);
     }
-    let factors = Factors::new(&Context::default(), &rows.structure, rows.values.host())
-        .map_err(failure(op))?;
+    let factors =
+        Factors::new(&Context::default(), &rows.structure, rows.values.host(), precision(dtype))
+            .map_err(failure(op))?;
     let (name, is_flipped) =
         (if factors.is_cholesky() { "cholesky" } else { "lu" }, rows.is_flipped);
     let inverse = kernel(name, move |transposed, b, width, out| {
@@ -144,8 +152,16 @@ pub(super) fn incomplete(a: &SparseTensor) -> Result<Arc<dyn Inverse>> {
 
 pub(super) fn dense_factored(stack: &Stack) -> Result<Arc<dyn Inverse>> {
     let (op, count, n) = (stack.op, stack.count, stack.n);
-    let factors =
-        stack.each(&mut [], |cx, number, _| DenseFactors::new(cx, stack.matrix(number), n))?;
+    let is_regular =
+        |number| !stack.matrix(number).iter().step_by(n + 1).any(|&pivot| pivot == 0.0);
+    if let Some(is_lower) = stack.triangular_side()
+        && (0..count).all(is_regular)
+    {
+        return Ok(dense_triangle(stack, is_lower));
+    }
+    let factors = stack.each(&mut [], |cx, number, _| {
+        DenseFactors::new(cx, stack.matrix(number), n, precision(stack.dtype))
+    })?;
     Ok(kernel("lu", move |transposed, b, width, out| {
         each_matrix(op, [count, n], out, |cx, number, out| {
             factors[number].solve(cx, transposed, &b[number * out.len()..][..out.len()], width, out)

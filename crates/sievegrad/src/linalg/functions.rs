@@ -1,7 +1,7 @@
 //! Functions of dense matrices. None of their derivatives goes by way of eigenvectors, so repeated
 //! eigenvalues are no special case.
 
-use sievegrad_cpu::linalg::symmetric_eigen;
+use sievegrad_cpu::linalg::{balance, symmetric_eigen};
 
 use super::dense::inverse;
 use super::roots::{recorded_root, square_root};
@@ -22,18 +22,18 @@ pub fn expm(a: &Tensor) -> Result<Tensor> {
 
 /// The principal square root. No eigenvalue may be negative, and there is no gradient if one is 0.
 pub fn sqrtm(a: &Tensor) -> Result<Tensor> {
-    let stack = Stack::on_host("sqrtm", a)?;
-    stack.finish(&match of_eigenvalues(&stack, f64::sqrt)? {
-        Some(root) => recorded_root(root, &stack.matrices),
-        None => square_root(stack.op, &stack.matrices, noise(&stack))?,
+    Stack::on_host("sqrtm", a)?.together_or_apart(|stack| match of_eigenvalues(stack, f64::sqrt)? {
+        Some(root) => Ok(recorded_root(stack.op, root, &stack.matrices)),
+        None => balanced(stack, |a| square_root(stack.op, a, noise(stack))),
     })
 }
 
 /// The principal logarithm. No eigenvalue may be negative or 0.
 pub fn logm(a: &Tensor) -> Result<Tensor> {
-    let stack = Stack::on_host("logm", a)?;
-    Solver::of_dense(stack.op, &stack.matrices.detach(), Method::Direct)?;
-    stack.finish(&spectral(&stack, f64::ln, |a| logarithm("logm", a))?)
+    Stack::on_host("logm", a)?.together_or_apart(|stack| {
+        Solver::of_dense(stack.op, &stack.matrices.detach(), Method::Direct)?;
+        spectral(stack, f64::ln, |a| logarithm("logm", a))
+    })
 }
 
 /// `a` to any real power. A whole one that is not negative runs on any device, and keeps integers
@@ -67,7 +67,7 @@ pub fn matrix_power(a: &Tensor, exponent: f64) -> Result<Tensor> {
     if exponent < 0.0 {
         Solver::of_dense(op, &stack.matrices.detach(), Method::Direct)?;
     }
-    stack.finish(&spectral(&stack, |value| value.powf(exponent), power)?)
+    stack.together_or_apart(|stack| spectral(stack, |value| value.powf(exponent), power))
 }
 
 fn whole_power(a: &Tensor, exponent: u64) -> Result<Tensor> {
@@ -95,17 +95,24 @@ fn spectral(
 ) -> Result<Tensor> {
     match of_eigenvalues(stack, of_numbers)? {
         Some(value) => Ok(with_twin(value, &stack.matrices, of_matrices)),
-        None => of_matrices(&stack.matrices),
+        None => balanced(stack, of_matrices),
     }
+}
+
+/// A matrix function by way of similar matrices, whose rows and columns are of one size.
+fn balanced(stack: &Stack, function: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    let scales = stack.fill(&[stack.count, 1, stack.n], |_, matrix, out| {
+        balance(matrix, out);
+        Ok(())
+    })?;
+    let ratios = scales.div(transposed(&scales)?)?;
+    function(&stack.matrices.mul(&ratios)?)?.div(ratios)
 }
 
 /// `function`, which takes no negative number, of matrices that are symmetric but for rounding.
 fn of_eigenvalues(stack: &Stack, function: impl Fn(f64) -> f64) -> Result<Option<Array>> {
     let (op, count, n) = (stack.op, stack.count, stack.n);
-    if count * n == 0 {
-        return Ok(Some(stack.matrices.array.clone()));
-    }
-    if stack.asymmetry()? > 4.0 * noise(stack) {
+    if stack.asymmetry() > 16.0 * noise(stack) {
         return Ok(None);
     }
     let all = Stack::new(op, &symmetrized(&stack.matrices.detach())?)?.fill(
@@ -117,7 +124,9 @@ fn of_eigenvalues(stack: &Stack, function: impl Fn(f64) -> f64) -> Result<Option
     )?;
     let (mut values, vectors) = (read(&all.narrow(1, 0..1)?)?, all.narrow(1, 1..1 + n)?);
     for values in values.chunks_mut(n) {
-        let (lowest, slack) = (values[0], 8.0 * (n as f64).sqrt() * noise(stack) * values[n - 1]);
+        let [lowest, highest] =
+            [f64::min, f64::max].map(|pick| values.iter().copied().fold(values[0], pick));
+        let slack = 8.0 * (n as f64).sqrt() * noise(stack) * highest;
         ensure!(
             lowest >= -slack,
             Numerical,
@@ -172,6 +181,8 @@ fn exponential(a: &Tensor) -> Result<Tensor> {
     let mut sum = [12, 8, 4, 0]
         .into_iter()
         .try_fold(run(16)?, |sum, first| sum.matmul(&powers[3])?.add(run(first)?))?;
+    let is_triangular =
+        !a.device().is_gpu() && Stack::new("expm", &a.detach())?.triangular_side().is_some();
     for done in 0..halvings.iter().fold(0, |most, &count| most.max(count as u32)) {
         let is_due = Vec::from_iter(
             halvings.iter().map(|&count| f64::from(u8::from(f64::from(done) < count))),
@@ -180,6 +191,12 @@ fn exponential(a: &Tensor) -> Result<Tensor> {
             true => sum.matmul(&per_matrix(a, is_due)?.ne(0)?.choose(&sum, &ones)?)?,
             false => sum.matmul(&sum)?,
         };
+        // Squaring would lose the small part of a stiff diagonal, which a triangle gives exactly.
+        if is_triangular {
+            let shares = halvings.iter().map(|count| (f64::from(done + 1) - count).min(0.0).exp2());
+            let exact = a.detach().mul(&ones)?.mul(per_matrix(a, shares)?)?.exp()?;
+            sum = sum.add(exact.sub(sum.detach())?.mul(&ones)?)?;
+        }
     }
     Ok(sum)
 }
@@ -195,9 +212,6 @@ const QUADRATURE: [(f64, f64); 4] = [
 /// Square roots until the matrix is near the identity, then a Padé approximant there as a sum of
 /// partial fractions (Higham, 2001).
 fn logarithm(op: &'static str, a: &Tensor) -> Result<Tensor> {
-    if a.size() == 0 {
-        return Ok(a.alias());
-    }
     Solver::of_dense(op, &a.detach(), Method::Direct)?;
     let (ones, mut root, mut scale) = (identity(a)?, a.clone(), 1.0);
     let is_near = |x: &Tensor| {

@@ -1,8 +1,10 @@
 //! Square roots of stacks `[count, n, n]` in f64, by iterations that need no eigenvectors, and so do
 //! not mind repeated eigenvalues. See Higham, *Functions of Matrices* (2008), chapters 5 and 6.
 
+use sievegrad_cpu::linalg::{eigenvalues, triangular_root};
+
 use super::dense::inverse;
-use super::stack::{identity, norms, per_matrix, read, transposed};
+use super::stack::{Stack, identity, is_finite, norms, per_matrix, read, transposed};
 use super::{Method, Solver, slogdet};
 use crate::autograd::Recorder;
 use crate::error::ensure;
@@ -16,44 +18,66 @@ const MOST_STEPS: i32 = 64;
 /// Convergence is quadratic, so a step this small is the last that counts.
 const LAST_STEP: f64 = 1e-8;
 
-/// Taking more steps than this tells of small eigenvalues, which have lost digits.
-const STEPS_WITHOUT_LOSS: i32 = 10;
+/// Taking this many steps tells of eigenvalues near 0 or the negative axis.
+const STEPS_WITHOUT_LOSS: i32 = 12;
 
-pub(super) fn outside_domain(op: &str) -> Error {
+fn outside_domain(op: &str) -> Error {
     Error::Numerical(format!(
         "{op}: the matrix has no real principal value: an eigenvalue is negative, or is 0 with too few eigenvectors"
     ))
 }
 
 /// `root`, which is the principal square root of `a`, on the graph.
-pub(super) fn recorded_root(root: Array, a: &Tensor) -> Tensor {
+pub(super) fn recorded_root(op: &'static str, root: Array, a: &Tensor) -> Tensor {
     let rule = rule!(|g, a, root| {
-        Solver::of_dense("the gradient of sqrtm", &a.detach(), Method::Direct)?;
+        Solver::of_dense(op, &a.detach(), Method::Direct).map_err(|error| match error {
+            Error::Numerical(_) => {
+                Error::Numerical(format!("{op} has no gradient at a singular matrix"))
+            }
+            other => other,
+        })?;
         sylvester(&transposed(&g.output(&root))?, g)
     });
     Recorder::new(root.clone()).input(a, rule).finish()
 }
 
-/// By the incremental form of Newton's iteration (Iannazzo, 2003), which is stable and never inverts
-/// `a` itself. Eigenvalues within `noise` of 0, as a share of the norm, count as 0.
+/// Eigenvalues within `noise` of 0, as a share of the norm, count as 0.
 pub(super) fn square_root(op: &'static str, a: &Tensor, noise: f64) -> Result<Tensor> {
-    match root_within(op, a, noise.min(f64::EPSILON)) {
-        Err(Error::Numerical(_)) if noise > f64::EPSILON => root_within(op, a, noise),
-        outcome => outcome,
-    }
+    let (stack, n) = (Stack::new(op, &a.detach())?, a.shape()[1]);
+    let root = match stack.triangular_side() {
+        Some(is_lower) => {
+            let turned = |x: &Tensor| if is_lower { transposed(x) } else { Ok(x.clone()) };
+            let upper = Stack::new(op, &turned(&stack.matrices)?)?;
+            let root = upper.fill(a.shape(), |_, matrix, out| {
+                triangular_root(matrix, n, out);
+                Ok(())
+            })?;
+            is_finite(&root)?.then(|| turned(&root)).ok_or_else(|| outside_domain(op))??
+        }
+        None => match iterated(&stack, noise.min(f64::EPSILON)) {
+            Err(Error::Numerical(_)) if noise > f64::EPSILON => iterated(&stack, noise),
+            outcome => outcome,
+        }?,
+    };
+    Ok(recorded_root(op, root.array, a))
 }
 
-fn root_within(op: &'static str, a: &Tensor, noise: f64) -> Result<Tensor> {
-    let given = a;
+/// By the incremental form of Newton's iteration (Iannazzo, 2003), which is stable and never inverts
+/// the matrix itself.
+fn iterated(stack: &Stack, noise: f64) -> Result<Tensor> {
+    let (op, a) = (stack.op, &stack.matrices);
     let root_of_size = |size: f64| 2f64.powf((size.log2() / 2.0).ceil().clamp(-500.0, 500.0));
     let scales = per_matrix(a, norms(a)?.into_iter().map(root_of_size))?;
-    let (a, ones) = (a.detach().div(scales.pow(2)?)?, identity(a)?);
+    let (a, ones) = (a.div(scales.mul(&scales)?)?, identity(a)?);
     let (mut root, mut change) = (a.add(&ones)?.mul(0.5)?, ones.sub(&a)?.mul(0.5)?);
     // The root of an eigenvalue at 0 only halves, until rounding takes over. Its limit is taken before.
     let (last_clean, mut limit) = ((-0.5 * (16.0 * noise).log2()) as i32, None);
-    let (mut steps, mut is_done) = (0, vec![false; a.shape()[0]]);
-    while steps < MOST_STEPS && is_done.contains(&false) {
+    let (mut steps, mut is_done) = (0, false);
+    while steps < MOST_STEPS && !is_done {
         steps += 1;
+        if steps == STEPS_WITHOUT_LOSS {
+            check_eigenvalues(&Stack::new(op, &a)?, noise)?;
+        }
         let ratio = match Solver::of_dense(op, &root, Method::Direct)
             .and_then(|own| own.recorded(&change, None))
         {
@@ -62,36 +86,49 @@ fn root_within(op: &'static str, a: &Tensor, noise: f64) -> Result<Tensor> {
         };
         change = change.matmul(&ratio)?.mul(-0.5)?;
         root = root.add(&change)?;
-        is_done = norms(&ratio)?.into_iter().map(|size| size < LAST_STEP).collect();
+        is_done = norms(&ratio)?.into_iter().all(|size| size < LAST_STEP);
         if steps == last_clean {
             limit = Some(root.add(&change)?);
         }
     }
-    if is_done.contains(&false) {
-        let is_done = per_matrix(&a, is_done.iter().map(|&done| f64::from(u8::from(done))))?;
-        root = is_done.ne(0)?.choose(&root, limit.ok_or_else(|| outside_domain(op))?)?;
-    } else if steps > STEPS_WITHOUT_LOSS
-        && let Ok(correction) = sylvester(&root, &a.sub(root.matmul(&root)?)?)
-    {
-        let corrected = root.add(correction)?;
-        let [before, after] = [&root, &corrected].map(|root| norms(&a.sub(root.matmul(root)?)?));
-        let is_better = before?
-            .into_iter()
-            .zip(after?)
-            .map(|(before, after)| f64::from(u8::from(after <= before)));
-        root = per_matrix(&a, is_better)?.ne(0)?.choose(&corrected, &root)?;
-    }
+    let residual = |root: &Tensor| a.sub(root.matmul(root)?);
+    let worst =
+        |x: &Tensor| Result::<_>::Ok(norms(x)?.into_iter().max_by(f64::total_cmp).unwrap_or(0.0));
     // Rounding gives a singular matrix that has no root a neighbour with a huge one.
-    if norms(&root)?.into_iter().any(|size| size > 1e3) {
-        Solver::of_dense(op, &a, Method::Direct).map_err(|_| outside_domain(op))?;
+    if !is_done || steps >= STEPS_WITHOUT_LOSS && Solver::of_dense(op, &a, Method::Direct).is_err()
+    {
+        let root = limit
+            .or(is_done.then_some(root))
+            .filter(|_| stack.count == 1)
+            .ok_or_else(|| outside_domain(op))?;
+        let is_root = worst(&root)? < 1e3 && worst(&residual(&root)?)? <= 1e3 * noise;
+        return if is_root { root.mul(scales) } else { Err(outside_domain(op)) };
     }
-    let residuals = norms(&a.sub(root.matmul(&root)?)?)?;
-    let fits =
-        |(residual, &is_done): (f64, &bool)| residual <= if is_done { 1e-8 } else { 1e3 * noise };
-    match residuals.into_iter().zip(&is_done).all(fits) {
-        true => Ok(recorded_root(root.mul(scales)?.array, given)),
-        false => Err(outside_domain(op)),
+    let rounding = 8.0 * (stack.n as f64).sqrt() * f64::EPSILON * worst(&root)?.powi(2);
+    for corrections in 0..4 {
+        let residual = residual(&root)?;
+        if worst(&residual)? <= rounding && (corrections > 0 || steps < STEPS_WITHOUT_LOSS) {
+            return root.mul(scales);
+        }
+        root = root.add(sylvester(&root, &residual)?)?;
     }
+    let residual = worst(&residual(&root)?)?;
+    Err(Error::Numerical(format!(
+        "{op}: the matrix is too ill-conditioned: its root's relative residual stays at {residual:.1e}"
+    )))
+}
+
+/// On a negative eigenvalue the iteration wanders, and may end at a root that is not the principal one.
+fn check_eigenvalues(stack: &Stack, noise: f64) -> Result<()> {
+    let (op, n) = (stack.op, stack.n);
+    let parts = stack.fill(&[stack.count, 2, n], |_, matrix, out| {
+        eigenvalues(matrix, out.split_at_mut(n).into())
+    })?;
+    let parts = read(&transposed(&parts)?)?;
+    // Rounding can turn two equal eigenvalues into a pair that is this far from real.
+    let is_negative =
+        |&[real, imaginary]: &[f64; 2]| real < -1e3 * noise && imaginary.abs() < -1e-6 * real;
+    if parts.as_chunks().0.iter().any(is_negative) { Err(outside_domain(op)) } else { Ok(()) }
 }
 
 /// `Z` for which `X Z + Z X = C`, where the eigenvalues of `X` have positive real parts. It follows

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use super::direct;
 use super::iterative::{Iteration, Krylov};
-use super::stack::{Stack, banded, identity, most_precise, narrowed, squares, transposed};
-use super::{direct, stack};
+use super::stack::{
+    Stack, banded, identity, is_finite, most_precise, narrowed, squares, transposed,
+};
 use crate::autograd::{Gradient, record_jointly};
 use crate::error::ensure;
 use crate::tensor::shape::{self, Shape};
@@ -90,7 +92,7 @@ impl Solver {
         let ([count, n], shape) = (squares(op, shape)?, shape.into());
         let a = a.down_the_diagonal()?.map_values(most_precise)?;
         let (a, inverse) = match method {
-            Method::Direct => direct::factored(op, a)?,
+            Method::Direct => direct::factored(op, a, dtype)?,
             Method::Triangular { lower, unit_diagonal } => {
                 direct::triangle(op, a, lower, unit_diagonal)?
             }
@@ -110,19 +112,9 @@ impl Solver {
             Method::Direct => direct::dense_factored(&stack)?,
             Method::Triangular { lower, unit_diagonal } => {
                 let (a, on) = (&stack.matrices, f64::from(u8::from(!unit_diagonal)));
-                let is_empty = |side| {
-                    Result::<_>::Ok(
-                        stack::largest(&a.detach().mul(banded(a, side)?)?)?
-                            .iter()
-                            .all(|&size| size == 0.0),
-                    )
-                };
-                let lower = match lower {
-                    Some(lower) => lower,
-                    None if is_empty([0.0, 0.0, 1.0])? => true,
-                    None if is_empty([1.0, 0.0, 0.0])? => false,
-                    None => return Err(direct::not_triangular(op)),
-                };
+                let lower = lower
+                    .or_else(|| stack.triangular_side())
+                    .ok_or_else(|| direct::not_triangular(op))?;
                 let kept =
                     a.mul(banded(a, if lower { [1.0, on, 0.0] } else { [0.0, on, 1.0] })?)?;
                 stack.matrices = if unit_diagonal { kept.add(identity(a)?)? } else { kept };
@@ -188,6 +180,12 @@ impl Solver {
         let inputs = [&self.values, b].into_iter().filter_map(|input| input.node.clone()).collect();
         let (adjoint, saved, of_values) = (self.t(), x.clone(), self.values.requires_grad());
         let rule = move |g: &Gradient, wanted: &[bool]| {
+            ensure!(
+                is_finite(g)?,
+                Numerical,
+                "{}: the gradient that reaches it holds NaN or infinity",
+                adjoint.op
+            );
             let y = adjoint.recorded(g, None)?;
             let of_matrix = of_values
                 .then(|| wanted[0].then(|| adjoint.outer(&y, &g.output(&saved))).transpose());

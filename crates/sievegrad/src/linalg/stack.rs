@@ -7,7 +7,7 @@ use crate::autograd::Recorder;
 use crate::error::ensure;
 use crate::ops::rule;
 use crate::tensor::Array;
-use crate::{Axes, DType, Device, Error, Result, Tensor, vjp};
+use crate::{DType, Device, Error, Result, Tensor, concat, vjp};
 
 /// The number of matrices, and their size.
 pub(super) fn squares(op: &str, shape: &[usize]) -> Result<[usize; 2]> {
@@ -123,13 +123,53 @@ impl Stack {
         })
     }
 
-    /// For each matrix, how far it is from symmetric, as a share of its largest element.
-    pub fn asymmetry(&self) -> Result<f64> {
-        let a = self.matrices.detach();
-        let differences = largest(&a.sub(transposed(&a)?)?)?;
-        let shares =
-            differences.iter().zip(largest(&a)?).map(|(difference, size)| difference / size);
-        Ok(shares.fold(0.0, f64::max))
+    /// The most that mirrored elements differ, as a share of their diagonal elements' geometric mean.
+    pub fn asymmetry(&self) -> f64 {
+        let (n, mut most) = (self.n, 0.0);
+        for a in (0..self.count).map(|number| self.matrix(number)) {
+            let roots = Vec::from_iter(a.iter().step_by(n + 1).map(|element| element.abs().sqrt()));
+            // Bands of columns keep the mirror images in cache.
+            for (first, row) in
+                (0..n).step_by(16).flat_map(|first| (first..n).map(move |row| (first, row)))
+            {
+                for col in first..row.min(first + 16) {
+                    let (difference, size) =
+                        ((a[row * n + col] - a[col * n + row]).abs(), roots[row] * roots[col]);
+                    if difference > most * size {
+                        most = difference / size;
+                    }
+                }
+            }
+        }
+        most
+    }
+
+    /// `Some(true)` if all are 0 above the diagonal, or else `Some(false)` if they are below it.
+    pub fn triangular_side(&self) -> Option<bool> {
+        let mut rows =
+            self.matrices.array.host::<f64>().chunks(self.n.max(1)).zip((0..self.n).cycle());
+        let is_empty = |part: &[f64]| part.iter().all(|&element| element == 0.0);
+        if rows.clone().all(|(row, at)| is_empty(&row[at + 1..])) {
+            return Some(true);
+        }
+        rows.all(|(row, at)| is_empty(&row[..at])).then_some(false)
+    }
+
+    /// `function` of the whole stack, or if that fails, of each matrix alone, which may take another way.
+    pub fn together_or_apart(&self, function: impl Fn(&Stack) -> Result<Tensor>) -> Result<Tensor> {
+        let alone = |number: usize| {
+            let matrices = self.matrices.narrow(0, number..number + 1)?;
+            function(&Self { matrices, count: 1, shape: Vec::new(), ..*self })
+        };
+        match self.matrices.size() {
+            0 => self.finish(&self.matrices.alias()),
+            _ => self.finish(&match function(self) {
+                Err(Error::Numerical(_)) if self.count > 1 => {
+                    concat(&(0..self.count).map(alone).collect::<Result<Vec<_>>>()?, 0)?
+                }
+                outcome => outcome?,
+            }),
+        }
     }
 }
 
@@ -196,14 +236,6 @@ pub(super) fn banded(like: &Tensor, weights: [f64; 3]) -> Result<Tensor> {
 
 pub(super) fn identity(like: &Tensor) -> Result<Tensor> {
     banded(like, [0.0, 1.0, 0.0])
-}
-
-/// The largest magnitude in each matrix.
-pub(super) fn largest(x: &Tensor) -> Result<Vec<f64>> {
-    match x.size() {
-        0 => Ok(vec![0.0; x.shape()[0]]),
-        _ => read(&x.detach().abs()?.max(Axes::from(&[1, 2][..]))?),
-    }
 }
 
 /// The largest sum of magnitudes in a row of each matrix, of which none is empty.

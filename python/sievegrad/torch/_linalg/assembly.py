@@ -1,5 +1,7 @@
 """Summing the matrices of finite elements into one sparse matrix."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -26,7 +28,7 @@ class Assembly:
         #: The entries of every matrix, in the order of `values`.
         self.pattern = Pattern(index, (size, size))
         self._layout = Layout(self.pattern._edges, torch.sparse_coo, (size, size))
-        self._shape = tuple(unknowns.shape)
+        self._unknowns, self._shape = unknowns.clone(), tuple(unknowns.shape)
 
         def toward(targets: _core.Tensor, bound: int) -> Analysis:
             rows = torch.from_numpy(targets.numpy()).to(unknowns.device)
@@ -46,6 +48,9 @@ class Assembly:
     def vector(self, elements: Tensor) -> Tensor:
         """The sum of the elements' vectors, `[elements, k]`."""
         return self._summed(elements, self._shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Assembly, (self._unknowns, self.pattern.shape[0])
 
     def _summed(self, elements: Tensor, due: tuple[int, ...]) -> Tensor:
         check_dense("Assembly", elements)

@@ -13,18 +13,13 @@ from .._layouts import take_apart
 from .system import System
 
 
-@untraced
-def _system(a: Tensor, method: _core.Method) -> System:
-    layout, values = take_apart("solve", a)
-    return System(layout.edges, 0, layout.shape, values, method)
-
-
 class Solver:
     """A sparse matrix that is factored or preconditioned once, for any number of solves.
 
     The settings are those of `sievegrad.linalg.Solver`.
     """
 
+    @untraced
     def __init__(
         self,
         a: Tensor,
@@ -34,7 +29,11 @@ class Solver:
         rtol: float | None = None,
         maxiter: int | None = None,
     ) -> None:
-        self._system = _system(a, _core.Method(method, preconditioner, rtol, maxiter))
+        layout, values = take_apart("solve", a)
+        how = _core.Method(method, preconditioner, rtol, maxiter)
+        self._system = System(layout.edges, 0, layout.shape, values.clone(), how)
+        with torch.no_grad():
+            self.solve(values.new_empty(layout.shape[-1], 0))
 
     @property
     def T(self) -> "Solver":
@@ -61,7 +60,9 @@ def solve(
     x0: Tensor | None = None,
 ) -> Tensor:
     """`x` for which the sparse `a` times `x` is `b`, differentiable to any order in both."""
-    return Solver(a, method, preconditioner=preconditioner, rtol=rtol, maxiter=maxiter).solve(b, x0)
+    layout, values = take_apart("solve", a)
+    how = _core.Method(method, preconditioner, rtol, maxiter)
+    return System(layout.edges, 0, layout.shape, values, how).solve(b, x0)
 
 
 @untraced

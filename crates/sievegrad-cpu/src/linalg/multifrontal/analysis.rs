@@ -102,11 +102,12 @@ impl Analysis {
         let on_diagonal = pairs.iter().filter(|pair| pair.place[0] == pair.place[1]);
         let diagonal: Vec<u32> = on_diagonal.map(|pair| pair.entries[0]).collect();
         let mut rows = List::collect(0..n as u32)?;
-        if diagonal.iter().filter(|&&entry| values[entry as usize] != 0.0).count() < n {
+        let filled = diagonal.iter().filter(|&&entry| values[entry as usize] != 0.0).count();
+        if filled < n {
             let moved = match_rows(a, values)?;
-            // Pivoting copes with gaps in a symmetric pattern, with less fill than moved rows give.
+            // Pivoting copes with a saddle point's gaps, with less fill than moved rows give.
             let mirrored = 2 * (a.nnz() - pairs.len());
-            if 2 * mirrored < a.nnz() - diagonal.len() {
+            if 2 * filled < n || 2 * mirrored < a.nnz() - diagonal.len() {
                 (lower, pairs) = paired(cx, a, Some(&moved))?;
                 (0..).zip(&*moved).for_each(|(row, &to)| rows[to as usize] = row);
             }

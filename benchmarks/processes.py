@@ -1,0 +1,21 @@
+"""Each contender runs in a process of its own, since idle threads of one would rob the next."""
+
+import os
+import subprocess
+import sys
+
+
+def output_of(module: str, *arguments: str) -> list[str]:
+    # OPENBLAS_* variables can pin NumPy to slower kernels than the CPU has.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+    command = [sys.executable, "-m", f"benchmarks.{module}", *arguments]
+    done = subprocess.run(command, env=env, stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode:
+        raise SystemExit(f"{module} failed on {' '.join(arguments)}")
+    return done.stdout.splitlines()
+
+
+def print_table(rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for name, *cells in rows:
+        print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
