@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
-from . import memory
+from . import memory, scale
 from .breadth import report as breadth
 from .inputs import DATA
 from .processes import output_of, print_table
@@ -76,6 +76,7 @@ def main() -> None:
     others: dict[str, Callable[[], None]] = {
         "spmm-rust": report_rust,
         "torch-memory": memory.report,
+        "scale": scale.report,
         "breadth": lambda: breadth.report(args.only, args.dtypes),
     }
     known = [*SUITES, *others]

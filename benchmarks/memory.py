@@ -2,20 +2,16 @@
 
 import importlib
 import itertools
-import re
 import subprocess
 import sys
 import warnings
 from pathlib import Path
 
+from .processes import megabytes
 from .suites import SUITES
 
 CASES = [case for case in SUITES["torch-model"].cases if case.present and case.width == 64]
 STEPS = 8
-
-
-def _megabytes(field: str) -> float:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1e3
 
 
 def measure(contender: str, operation: str, case_number: int, number: int) -> None:
@@ -27,14 +23,14 @@ def measure(contender: str, operation: str, case_number: int, number: int) -> No
     case.a, case.x, case.g  # noqa: B018
     # This resets the peak, so that reading the inputs does not count.
     Path("/proc/self/clear_refs").write_text("5")
-    before = _megabytes("VmRSS")
+    before = megabytes("VmRSS")
     variant = next(itertools.islice(getattr(module, operation)(case, "cpu"), number, None), None)
     if variant is None:
         raise SystemExit(2)
     try:
         for _ in range(STEPS):
             variant.call()
-        print(f"  {variant.name}: {_megabytes('VmHWM') - before:.0f} MB", flush=True)
+        print(f"  {variant.name}: {megabytes('VmHWM') - before:.0f} MB", flush=True)
     except RuntimeError as error:
         print(f"  {variant.name}: failed: {str(error).splitlines()[0][:80]}", flush=True)
 

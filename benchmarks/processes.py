@@ -1,8 +1,10 @@
 """Each contender runs in a process of its own, since idle threads of one would rob the next."""
 
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 
 def output_of(module: str, *arguments: str) -> list[str]:
@@ -19,3 +21,8 @@ def print_table(rows: list[list[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for name, *cells in rows:
         print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
+
+
+def megabytes(field: str) -> float:
+    """Of this process, as Linux counts them."""
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1e3

@@ -71,15 +71,15 @@ where           | sg.where(mask, x, y)         | np.where(mask, x, y)        | t
 maximum         | x.maximum(y)                 | np.maximum(x, y)            | =
 sqrt            | x.sqrt()                     | np.sqrt(x)                  | =
 exp             | x.exp()                      | np.exp(x)                   | =
-expm1           | x.expm1()                    | np.expm1(x)                 | =
+expm1           | signed.expm1()               | np.expm1(signed)            | =
 log             | x.log()                      | np.log(x)                   | =
 log1p           | x.log1p()                    | np.log1p(x)                 | =
-sin             | x.sin()                      | np.sin(x)                   | =
-tanh            | x.tanh()                     | np.tanh(x)                  | =
-sigmoid         | x.sigmoid()                  | -                           | =
-relu            | x.relu()                     | np.maximum(x, 0)            | =
-elu             | x.elu()                      | -                           | F.elu(x)
-gelu            | x.gelu()                     | -                           | F.gelu(x)
+sin             | signed.sin()                 | np.sin(signed)              | =
+tanh            | signed.tanh()                | np.tanh(signed)             | =
+sigmoid         | signed.sigmoid()             | -                           | =
+relu            | signed.relu()                | np.maximum(signed, 0)       | =
+elu             | signed.elu()                 | -                           | F.elu(signed)
+gelu            | signed.gelu()                | -                           | F.gelu(signed)
 softmax         | x.softmax(1)                 | -                           | =
 log_softmax     | x.log_softmax(1)             | -                           | =
 cross_entropy   | sg.cross_entropy(x, labels)  | -                           | F.cross_entropy(x, labels)

@@ -111,9 +111,8 @@ def _layout(a: SparseTensor) -> str:
     return {"bsr": "bsr{}x{}", "nm": "{}:{}"}.get(a.format, a.format).format(*a.blocksize or ())
 
 
-def _parts(a: SparseTensor) -> tuple[tuple[NDArray[np.int64], ...], Tensor]:
-    lists = a.pattern.coordinates() if a.format == "coo" else a.pattern.compressed()
-    return lists, (a.blocks() if a.format == "bsr" else a.values).detach()
+def _parts(a: SparseTensor) -> tuple[list[NDArray[np.uint32]], Tensor]:
+    return a.pattern._indices(), (a.blocks() if a.format == "bsr" else a.values).detach()
 
 
 def from_scipy(matrix: Any) -> SparseTensor:
@@ -135,8 +134,8 @@ def to_scipy(a: SparseTensor) -> Any:
     import scipy.sparse
 
     lists, values = _parts(a)
-    index_type = np.int32 if max(*a.shape, a.nnz) < 2**31 else np.int64
-    narrow = tuple(places.astype(index_type) for places in lists)
+    fits = max(*a.shape, a.nnz) < 2**31
+    narrow = tuple(own.view(np.int32) if fits else own.astype(np.int64) for own in lists)
     parts = (values.numpy(), narrow) if a.format == "coo" else (values.numpy(), *narrow[::-1])
     return getattr(scipy.sparse, f"{a.format}_array")(parts, shape=a.shape)
 

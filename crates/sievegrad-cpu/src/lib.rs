@@ -26,7 +26,7 @@ pub use context::Context;
 pub use dense::{
     Input, Matrix, Output, Rows, Scattered, Strided, arg_best, batched_matmul, concat, convert,
     copy_strided, dropout, dropout_keeps, gather, inverse_factor, map, matmul, reduce, scatter_add,
-    shifted_inverse, transpose,
+    shifted_inverse, softmax, sum_of_squares, transpose,
 };
 pub use list::List;
 pub use memory::{OutOfMemory, zeroed_vec};
@@ -36,7 +36,7 @@ pub use sparse::{
     Arrangement, Bitmask, Blocks, Groups, Linear, PackedValues, Structure, StructureError, Triple,
     Union, Winners, block_spmm, group_spmm, head_sddmm, head_spmm, linear, product_row_lengths,
     product_structure, sddmm, segment_reduce, segment_softmax, segment_softmax_gradient, spmm,
-    spmm_extreme, spmv, union,
+    spmm_extreme, spmv, transposed_spmv, union,
 };
 pub use term::{Real, Term};
 pub use threads::{

@@ -103,9 +103,12 @@ fn moderate_exp_m1<F: Real>(x: F) -> F {
 
 #[inline(always)]
 pub(crate) fn exp_m1<F: Real>(x: F) -> F {
-    let limit = constant::<F>(EXP_SWAMPS_ONE);
-    let (moderate, large) = (moderate_exp_m1(x.larger(-limit)), exp(x));
-    F::choose(limit.below(x), large, moderate)
+    let limits = [-EXP_SWAMPS_ONE, format::<F>().exp_limit].map(constant::<F>);
+    let (p, n) = exp_parts(x.larger(limits[0]).smaller(limits[1]));
+    // The part of the exponent that would overflow alone is applied last.
+    let first = n.smaller(constant(64.0 + 448.0 * f64::from(u8::from(F::IS_DOUBLE))));
+    let scale = F::two_to_the(first);
+    (p * scale + (scale - F::ONE)) * F::two_to_the(n - first)
 }
 
 #[inline(always)]

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use numpy::PyArrayDescrMethods;
 use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyString};
@@ -96,13 +97,24 @@ argument!(
 argument!(
     /// "bfloat16", or anything that `numpy.dtype` takes.
     DType(sg::DType),
-    |object| if object.is_instance_of::<PyString>() && object.eq(sg::DType::BF16.name())? {
-        sg::DType::BF16
+    |object| if let Some(named) = object.cast::<PyString>().ok().and_then(|name| name.to_str().ok()?.parse().ok()) {
+        named
+    } else if let Some(known) = object.cast::<numpy::PyArrayDescr>().ok().and_then(|own| of_numpy(&own)) {
+        known
     } else {
         let name = numpy::PyArrayDescr::new(object.py(), object)?.getattr("name")?;
         name.extract::<&str>()?.parse().map_err(raise)?
     }
 );
+
+/// NumPy works a dtype's name out in Python, which takes longer than a small op.
+fn of_numpy(dtype: &Bound<numpy::PyArrayDescr>) -> Option<sg::DType> {
+    match (dtype.kind(), dtype.itemsize()) {
+        (b'f', 4) => Some(sg::DType::F32),
+        (b'f', 8) => Some(sg::DType::F64),
+        _ => None,
+    }
+}
 
 argument!(
     /// One integer or a sequence of them.

@@ -50,6 +50,15 @@ impl Pattern {
         to_numpy(py, &released(py, || self.0.compressed())?)
     }
 
+    /// The format's own index arrays, as they are.
+    fn _indices<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyArray1<u32>>>> {
+        let lists = released(py, || match self.0.format() {
+            sg::Format::Coo => self.0.coordinates(),
+            _ => self.0.compressed().map(Vec::from),
+        })?;
+        Ok(lists.into_iter().map(|list| PyArray1::from_slice(py, list)).collect())
+    }
+
     /// (nnz, heads) times (cols, heads, width), or (cols, width) for all heads, is (rows, heads, width).
     fn matmul(&self, py: Python, values: Dense, x: Dense) -> PyResult<Any> {
         computed(py, || self.0.matmul(&values.0, &x.0))

@@ -8,6 +8,8 @@ use crate::{Context, Number, OutOfMemory, Scalar, Term, zeroed_vec};
 
 /// Narrow rows are laid side by side up to this many elements, to fill the vectors.
 const FOLDED_WIDTH: usize = 64;
+/// A line of single elements is added up in this many lanes.
+const LANES: usize = 16;
 /// Additions into one accumulator before a new chunk starts.
 const CHUNK_DEPTH: usize = 128;
 /// Accumulators held at once.
@@ -17,7 +19,43 @@ const TILE: usize = 1024;
 pub fn reduce<T: Scalar>(
     cx: &Context,
     input: &[T],
+    shape: [usize; 3],
+    identity: T::Wide,
+    combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Sync + Copy,
+    out: &mut [T],
+) -> Result<(), OutOfMemory> {
+    reduce_terms(cx, input, shape, unchanged, identity, combine, out)
+}
+
+/// Sums the squares along the middle axis.
+pub fn sum_of_squares<N: Number>(
+    cx: &Context,
+    input: &[N],
+    shape: [usize; 3],
+    out: &mut [N],
+) -> Result<(), OutOfMemory> {
+    reduce_terms(
+        cx,
+        input,
+        shape,
+        #[inline(always)]
+        |x| x.times(x),
+        N::ZERO,
+        N::plus,
+        out,
+    )
+}
+
+#[inline(always)]
+fn unchanged<N>(term: N) -> N {
+    term
+}
+
+fn reduce_terms<T: Scalar>(
+    cx: &Context,
+    input: &[T],
     [outer, len, inner]: [usize; 3],
+    term: impl Fn(T::Wide) -> T::Wide + Sync + Copy,
     identity: T::Wide,
     combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Sync + Copy,
     out: &mut [T],
@@ -28,22 +66,22 @@ pub fn reduce<T: Scalar>(
         out.fill(T::narrow(identity));
         return Ok(());
     }
-    let fold = 1 << (FOLDED_WIDTH / inner).max(1).ilog2();
+    let fold = if inner == 1 { LANES } else { 1 << (FOLDED_WIDTH / inner).max(1).ilog2() };
     let mut pass = Pass { len, inner, fold, identity, combine };
     if pass.chunks() == 1 {
-        pass.run(cx, input, out);
+        pass.run(cx, input, term, out);
         return Ok(());
     }
     let mut partials: Vec<T::Wide> = zeroed_vec(out.len() * pass.chunks())?;
-    pass.run(cx, input, &mut partials);
+    pass.run(cx, input, term, &mut partials);
     loop {
         pass.len = pass.chunks();
         if pass.chunks() == 1 {
-            pass.run(cx, &partials, out);
+            pass.run(cx, &partials, unchanged, out);
             return Ok(());
         }
         let mut fewer = zeroed_vec(out.len() * pass.chunks())?;
-        pass.run(cx, &partials, &mut fewer);
+        pass.run(cx, &partials, unchanged, &mut fewer);
         partials = fewer;
     }
 }
@@ -68,18 +106,19 @@ impl<N: Number, F: Fn(N, N) -> N + Sync + Copy> Pass<N, F> {
         self,
         cx: &Context,
         input: &[T],
+        term: impl Fn(N) -> N + Sync + Copy,
         out: &mut [U],
     ) {
-        let Self { len, inner, .. } = self;
+        let inner = self.inner;
         let unit = if inner > TILE { 64 } else { inner };
-        cx.split(out, unit, lines::<T>(input.len()) + out.len() / inner, &|start, out| {
+        cx.split(out, unit, lines::<T>(input.len()) + 4 * out.len() / inner, &|start, out| {
             cx.isa.vectorize(
                 #[inline(always)]
                 move || {
-                    if inner == 1 && len < 16 {
-                        self.short_rows(&input[start * len..], out);
+                    if inner == 1 {
+                        self.lines(input, term, start, out);
                     } else {
-                        self.tiles(input, start, out);
+                        self.tiles(input, term, start, out);
                     }
                 },
             );
@@ -87,20 +126,29 @@ impl<N: Number, F: Fn(N, N) -> N + Sync + Copy> Pass<N, F> {
     }
 
     #[inline(always)]
-    fn short_rows<T: Scalar<Wide = N>, U: Scalar<Wide = N>>(self, input: &[T], out: &mut [U]) {
-        for (out, row) in out.iter_mut().zip(input.chunks_exact(self.len)) {
-            let mut total = self.identity;
-            for value in row {
-                total = (self.combine)(total, value.widen());
-            }
-            *out = U::narrow(total);
-        }
+    fn lines<T: Scalar<Wide = N>, U: Scalar<Wide = N>>(
+        self,
+        input: &[T],
+        term: impl Fn(N) -> N + Copy,
+        start: usize,
+        out: &mut [U],
+    ) {
+        let (chunks, chunk_len) = (self.chunks(), self.fold * CHUNK_DEPTH);
+        let (mut row, mut chunk) = (start / chunks, start % chunks);
+        let lines = std::iter::repeat_with(|| {
+            let line =
+                &input[row * self.len..][chunk * chunk_len..self.len.min((chunk + 1) * chunk_len)];
+            (row, chunk) = if chunk + 1 == chunks { (row + 1, 0) } else { (row, chunk + 1) };
+            line
+        });
+        fold_lines((lines, self.len), self.identity, term, self.combine, out);
     }
 
     #[inline(always)]
     fn tiles<T: Scalar<Wide = N>, U: Scalar<Wide = N>>(
         self,
         input: &[T],
+        term: impl Fn(N) -> N,
         start: usize,
         mut out: &mut [U],
     ) {
@@ -119,7 +167,7 @@ impl<N: Number, F: Fn(N, N) -> N + Sync + Copy> Pass<N, F> {
             totals.fill(identity);
             for row in rows.chunks(fold * inner) {
                 for (total, value) in totals.iter_mut().zip(&row[column..]) {
-                    *total = combine(*total, value.widen());
+                    *total = combine(*total, term(value.widen()));
                 }
             }
             while totals.len() > width {
@@ -136,6 +184,49 @@ impl<N: Number, F: Fn(N, N) -> N + Sync + Copy> Pass<N, F> {
                 (slab, chunk) = if chunk + 1 == chunks { (slab + 1, 0) } else { (slab, chunk + 1) };
             }
         }
+    }
+}
+
+/// Combines the terms of each of `lines`, which have up to `len`, in an order that depends only on
+/// that and its own length.
+#[inline(always)]
+pub(super) fn fold_lines<'a, T: Scalar, U: Scalar<Wide = T::Wide>>(
+    (mut lines, len): (impl Iterator<Item = &'a [T]>, usize),
+    identity: T::Wide,
+    term: impl Fn(T::Wide) -> T::Wide + Copy,
+    combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy,
+    out: &mut [U],
+) {
+    const LINES: usize = 32;
+    if len < LANES {
+        for (out, line) in out.iter_mut().zip(lines) {
+            *out =
+                U::narrow(line.iter().fold(identity, |total, x| combine(total, term(x.widen()))));
+        }
+        return;
+    }
+    let add = |set: &mut [T::Wide], group: &[T]| {
+        set.iter_mut().zip(group).for_each(|(total, x)| *total = combine(*total, term(x.widen())));
+    };
+    let (mut totals, mut halved) = ([[identity; LANES]; LINES], [identity; LINES * LANES / 2]);
+    for out in out.chunks_mut(LINES) {
+        for (lanes, line) in totals[..out.len()].iter_mut().zip(&mut lines) {
+            let ((groups, rest), mut set) = (line.as_chunks::<LANES>(), [identity; LANES]);
+            groups.iter().for_each(|group| add(&mut set, group));
+            *lanes = set;
+            add(lanes, rest);
+        }
+        // All the lines' lanes are paired off together, which fills vectors to the last round.
+        let (mut from, mut to) =
+            (&mut totals.as_flattened_mut()[..out.len() * LANES], &mut halved[..]);
+        while from.len() > out.len() {
+            let next = &mut to[..from.len() / 2];
+            next.iter_mut()
+                .zip(from.as_chunks().0)
+                .for_each(|(total, &[a, b])| *total = combine(a, b));
+            (from, to) = (next, from);
+        }
+        out.iter_mut().zip(from).for_each(|(out, total)| *out = U::narrow(*total));
     }
 }
 

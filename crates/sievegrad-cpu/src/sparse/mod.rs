@@ -32,7 +32,7 @@ pub use segments::{segment_reduce, segment_softmax, segment_softmax_gradient};
 pub use sort::Arrangement;
 pub use spgemm::{Triple, product_row_lengths, product_structure};
 pub use spmm::spmm;
-pub use spmv::{PackedValues, spmv};
+pub use spmv::{PackedValues, spmv, transposed_spmv};
 pub(crate) use structure::entries_of;
 pub use structure::{Structure, StructureError};
 pub use union::{Union, union};

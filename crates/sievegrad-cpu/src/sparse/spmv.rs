@@ -10,10 +10,10 @@ use fearless_simd::Simd;
 
 use super::plan::{OnReuse, cached};
 use super::schedule::rows_by_length;
-use super::{Structure, spmm};
+use super::{Structure, entries_of, spmm};
 use crate::context::{Destination, assert_shape, share};
 use crate::dense::Position;
-use crate::simd::{Vector, with_simd};
+use crate::simd::{Single, Vector, with_simd};
 use crate::{Buffer, Context, Number, OutOfMemory, Scalar, Term};
 
 const LANES: usize = 8;
@@ -82,6 +82,37 @@ pub fn spmv<T: Scalar>(
         Columns::Far(columns) => Product { columns, values, vector, out }.run(cx, &plan.slices),
     }
     Ok(())
+}
+
+/// `out = A.T @ vector` without the transpose, on one thread. Each element is the same chain of
+/// multiply-adds as in [`spmv`] of that, since rows come in order.
+pub fn transposed_spmv<N: Number>(
+    cx: &Context,
+    structure: &Structure,
+    values: &[N],
+    vector: &[N],
+    out: &mut [N],
+) -> Result<(), OutOfMemory> {
+    let ([rows, cols], offsets, columns) =
+        (structure.shape(), structure.offsets()?, structure.columns());
+    assert_shape(vector, rows, 1);
+    assert_shape(out, cols, 1);
+    out.fill(N::ZERO);
+    with_simd!(cx.isa, simd => simd.vectorize(#[inline(always)] || {
+        for (row, &factor) in vector.iter().enumerate() {
+            let entries = entries_of(offsets, row);
+            for (&col, &value) in columns[entries.clone()].iter().zip(&values[entries]) {
+                out[col as usize] = multiply_add(simd, [value, factor, out[col as usize]]);
+            }
+        }
+    }));
+    Ok(())
+}
+
+#[inline(always)]
+fn multiply_add<S: Simd, N: Number>(simd: S, terms: [N; 3]) -> N {
+    let [a, b, c] = terms.map(|term| Single::splat(simd, term));
+    Vector::<S>::lane(Vector::<S>::mul_add(a, b, c), 0)
 }
 
 impl Slice {

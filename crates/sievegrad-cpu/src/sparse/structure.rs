@@ -94,9 +94,7 @@ impl Structure {
         if let Some(at) = offsets.windows(2).position(|pair| pair[0] > pair[1]) {
             return Err(StructureError::Invalid(format!("indptr falls at position {}", at + 1)));
         }
-        let mut rows = offsets.windows(2).map(|row| &columns[row[0] as usize..row[1] as usize]);
-        // A fold with no early exit vectorizes.
-        if rows.all(|row| row.windows(2).fold(true, |rises, pair| rises & (pair[0] < pair[1]))) {
+        if rows_rise(cx, &offsets, &columns) {
             let structure = Self::trusted(shape, Rows::Offsets(offsets), columns);
             return Ok((structure, Arrangement::Unchanged));
         }
@@ -217,6 +215,19 @@ fn expand(cx: &Context, offsets: &[u32]) -> Result<List<u32>, OutOfMemory> {
         }
     });
     Ok(list)
+}
+
+/// Whether columns fall only where a row ends. Counting both has no branch for each row to mispredict.
+fn rows_rise(cx: &Context, offsets: &[u32], columns: &[u32]) -> bool {
+    let falls = cx.isa.vectorize(
+        #[inline(always)]
+        || columns.windows(2).fold(0u32, |count, pair| count + u32::from(pair[0] >= pair[1])),
+    );
+    let falls_before = |row: &[u32]| match columns.get((row[0] as usize).wrapping_sub(1)..) {
+        Some([last, first, ..]) => u32::from((row[0] < row[1]) & (last >= first)),
+        _ => 0,
+    };
+    falls == offsets.windows(2).map(falls_before).sum()
 }
 
 fn are_in_order(cx: &Context, rows: &[u32], columns: &[u32]) -> bool {

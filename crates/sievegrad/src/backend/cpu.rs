@@ -113,6 +113,18 @@ impl Primitives for Cpu {
         }))
     }
 
+    fn sum_of_squares(&self, x: &Array, shape: [usize; 3]) -> Result<Option<Memory>> {
+        in_wide!(reals [x] => [x], &[shape[0], shape[2]], |cx, out: N| kernels::sum_of_squares(cx, x, shape, out)).map(Some)
+    }
+
+    fn softmax(&self, x: &Array, is_log: bool) -> Result<Option<Memory>> {
+        let len = x.shape[x.shape.len() - 1];
+        // A longer row is summed more exactly in chunks, and is worth several threads.
+        (len <= 1 << 14).then(|| with_dtype!(reals x.dtype, N => {
+            compute::<N>(&x.shape, |cx, out| kernels::softmax(cx, x.host(), len, is_log, out))
+        })).transpose()
+    }
+
     fn locate(&self, which: Extreme, x: &Array, shape: [usize; 3]) -> Result<Memory> {
         with_dtype!(x.dtype, T => compute(&[shape[0], shape[2]], |cx, out| match which {
             Extreme::Max => kernels::arg_best::<T>(cx, x.host(), shape, |a, b| a > b, out),
@@ -215,6 +227,19 @@ impl Primitives for Cpu {
             1 => kernels::spmv(cx, structure, (values.host(), values.packed()), x.host(), out),
             _ => kernels::spmm(cx, structure, values.host(), x.host(), width, out),
         }))
+    }
+
+    fn transposed_spmv(
+        &self,
+        layout: &Layout,
+        values: &Array,
+        x: &Array,
+    ) -> Result<Option<Memory>> {
+        let structure = layout.structure()?;
+        in_wide!(wide [values, x] => [values, x], &[layout.shape[1]], |cx, out: N| {
+            kernels::transposed_spmv(cx, structure, values, x, out)
+        })
+        .map(Some)
     }
 
     /// Products too small to be split are shared out whole.

@@ -49,7 +49,7 @@ pub(crate) struct Winners<'a> {
 pub(crate) trait Primitives: Sync {
     fn upload(&self, bytes: &[u8], _dtype: DType) -> Result<Memory> {
         let mut buffer = sievegrad_cpu::Buffer::new::<u8>(bytes.len())?;
-        buffer.as_mut_slice().copy_from_slice(bytes);
+        sievegrad_cpu::concat(&Default::default(), &[bytes], 1, buffer.as_mut_slice());
         Ok(Memory::Host(buffer))
     }
 
@@ -80,6 +80,16 @@ pub(crate) trait Primitives: Sync {
 
     /// Reduces the middle of `[outer, len, inner]`.
     fn reduce(&self, op: Reduction, x: &Array, shape: [usize; 3]) -> Result<Memory>;
+
+    /// Along the middle of `[outer, len, inner]`, for f32 or f64.
+    fn sum_of_squares(&self, _x: &Array, _shape: [usize; 3]) -> Result<Option<Memory>> {
+        Ok(None)
+    }
+
+    /// Along the last axis, which is not empty, for f32 or f64.
+    fn softmax(&self, _x: &Array, _is_log: bool) -> Result<Option<Memory>> {
+        Ok(None)
+    }
 
     /// The first position of the extreme along the middle of `[outer, len, inner]`, as i64.
     fn locate(&self, which: Extreme, x: &Array, shape: [usize; 3]) -> Result<Memory>;
@@ -138,6 +148,16 @@ pub(crate) trait Primitives: Sync {
     }
 
     fn spmm(&self, product: Spmm) -> Result<Memory>;
+
+    /// The transpose of a layout times a vector, with the bits that [`spmm`](Self::spmm) would give.
+    fn transposed_spmv(
+        &self,
+        _layout: &Layout,
+        _values: &Array,
+        _x: &Array,
+    ) -> Result<Option<Memory>> {
+        Ok(None)
+    }
 
     /// A product of one head in half precision, with its result left in f32.
     fn widening_spmm(&self, _product: Spmm) -> Result<Option<Memory>> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sievegrad_cpu::{Arrangement, List, Structure};
+use sievegrad_cpu::{List, Structure};
 
 use crate::error::ensure;
 use crate::ops::IndexMap;
@@ -73,11 +73,7 @@ impl Assembly {
         }
         let (pattern, arrangement) =
             arranged_pattern(&[size, size], vec![rows, cols], Format::Csr)?;
-        let entries = match arrangement {
-            Arrangement::Unchanged => IndexMap::run(0..count, count),
-            Arrangement::Sorted(sources) => IndexMap::narrow(sources, count).inverse()?.clone(),
-            Arrangement::Merged(entries) => IndexMap::narrow(entries, pattern.nnz()),
-        };
+        let entries = IndexMap::targets_of(arrangement, pattern.nnz())?;
         let (entries, nnz, mut targets) =
             (entries.rows()?, pattern.nnz(), List::new(lines.len() * each)?);
         let mut entries = entries.iter();

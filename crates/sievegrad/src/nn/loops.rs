@@ -4,7 +4,7 @@ use sievegrad_cpu::{List, zeroed_vec};
 
 use crate::error::ensure;
 use crate::sparse::{Plan, assemble, for_pair, numbers_where};
-use crate::{Format, Pattern, Result, SparseTensor, Tensor, concat};
+use crate::{Format, Pattern, Result, SparseTensor, Tensor};
 
 /// The square matrix with an entry of 1 in each place on its diagonal where none is stored.
 pub fn add_self_loops(adjacency: &SparseTensor) -> Result<SparseTensor> {
@@ -14,14 +14,9 @@ pub fn add_self_loops(adjacency: &SparseTensor) -> Result<SparseTensor> {
     lists[0].iter().zip(lists[1]).for_each(|(&row, &col)| has_loop[row as usize] |= row == col);
     let missing = numbers_where(nodes, |node| !has_loop[node])?;
     let ones = Tensor::ones([missing.len()], adjacency.dtype())?.to(adjacency.device())?;
-    let lists =
-        lists.iter().map(|list| List::joined(&[list, &missing])).collect::<Result<_, _>>()?;
-    assemble(
-        adjacency.shape(),
-        lists,
-        &concat(&[adjacency.values().clone(), ones], 0)?,
-        Format::of_result([adjacency.format()]),
-    )
+    let loops =
+        assemble(adjacency.shape(), vec![List::joined(&[&missing])?, missing], &ones, Format::Coo)?;
+    adjacency.add(&loops)?.to_format(Format::of_result([adjacency.format()]))
 }
 
 struct WithLoops(Pattern);

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use sievegrad_cpu::{List, Rows};
+use sievegrad_cpu::{Arrangement, List, Rows};
 
 use crate::backend::gpu::IndexCopies;
 use crate::budget::Held;
@@ -64,6 +64,15 @@ impl IndexMap {
 
     pub fn run(positions: Range<usize>, bound: usize) -> Arc<Self> {
         Self::new(true, Positions::Run(positions), bound)
+    }
+
+    /// For each position that was given, which of the `count` entries it became.
+    pub fn targets_of(arrangement: Arrangement, count: usize) -> Result<Arc<Self>> {
+        Ok(match arrangement {
+            Arrangement::Unchanged => Self::run(0..count, count),
+            Arrangement::Sorted(sources) => Self::narrow(sources, count).inverse()?.clone(),
+            Arrangement::Merged(entries) => Self::narrow(entries, count),
+        })
     }
 
     pub fn collect(

@@ -1,8 +1,10 @@
 //! Norms of tensors of any format, as NumPy, SciPy and PyTorch name them.
 
-use super::Axes;
 use super::reduce::line_length;
-use crate::{AnyTensor, Differentiable, Error, Result, SparseTensor, Tensor};
+use super::{Axes, rule};
+use crate::autograd::Recorder;
+use crate::tensor::shape;
+use crate::{AnyTensor, DType, Differentiable, Error, Result, SparseTensor, Tensor};
 
 /// Which norm to take.
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
@@ -39,6 +41,15 @@ impl AnyTensor {
             axes.listed().map_or_else(|| (0..shape.len() as isize).collect(), <[_]>::to_vec);
         let kept = |axes: &[isize]| Axes::from(axes).keep();
         let steps = |values: &Tensor| {
+            let quick = match (self, norm, listed.len()) {
+                (_, Norm::Order(order), axes) if order != 2.0 || axes != 1 => None,
+                (AnyTensor::Dense(_), ..) => values.plain_length(&reduced)?,
+                _ if reduced.contains(&false) => None,
+                _ => values.plain_length(&[true])?,
+            };
+            if let Some(length) = quick {
+                return Ok(length);
+            }
             let x = self.with_values(&values.abs()?)?;
             let extreme = |x: &AnyTensor, order: f64, axes: Axes| match order > 0.0 {
                 true if line_length(shape, &reduced) == 0.0 => x.sum(axes),
@@ -77,6 +88,39 @@ impl AnyTensor {
 }
 
 impl Tensor {
+    /// The Euclidean norm over a run of axes in one pass, unless squares may have left the dtype's range.
+    fn plain_length(&self, reduced: &[bool]) -> Result<Option<Tensor>> {
+        let first = reduced.iter().take_while(|&&own| !own).count();
+        let end = first + reduced[first..].iter().take_while(|&&own| own).count();
+        if reduced[end..].contains(&true) {
+            return Ok(None);
+        }
+        let Some(sums) = self
+            .array
+            .backend()?
+            .sum_of_squares(&self.array, shape::around(self.shape(), first, end))?
+        else {
+            return Ok(None);
+        };
+        let kept = Axes::from(None).keep().result_shape(self.shape(), reduced);
+        let sums = Tensor::from(self.array.sibling(sums, &kept));
+        if !sums
+            .to_dtype(DType::F64)?
+            .array
+            .host::<f64>()
+            .iter()
+            .all(|sum| (1e-25..f64::INFINITY).contains(sum))
+        {
+            return Ok(None);
+        }
+        let (length, x) = (sums.sqrt()?.array, self);
+        Ok(Some(
+            Recorder::new(length.clone())
+                .input(x, rule!(|g, x, length| x.mul(g.div(g.output(&length))?)))
+                .finish(),
+        ))
+    }
+
     /// A power that is 0 at 0, with a gradient of 0 there.
     pub(crate) fn power_or_zero(&self, exponent: f64) -> Result<Tensor> {
         self.add(self.eq(0)?)?.pow(exponent)?.mul(self.ne(0)?)

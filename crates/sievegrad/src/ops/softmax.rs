@@ -1,8 +1,10 @@
-//! Softmax and the loss built on it, composed from other ops.
+//! Softmax and the loss built on it.
 
 use std::sync::Arc;
 
-use super::{Axes, IndexMap};
+use super::Elementwise::AddProduct;
+use super::{Axes, IndexMap, rule};
+use crate::autograd::Recorder;
 use crate::error::ensure;
 use crate::tensor::shape::resolve_axis;
 use crate::{Error, Result, Tensor};
@@ -11,6 +13,9 @@ impl Tensor {
     /// `exp(x)`, scaled to sum to 1 along `axis`.
     pub fn softmax(&self, axis: isize) -> Result<Tensor> {
         self.in_full_precision(|x| {
+            if let Some(fused) = x.fused_softmax(axis, false)? {
+                return Ok(fused);
+            }
             let weights = x.below_peak("softmax", axis)?.exp()?;
             weights.div(weights.sum(Axes::from(axis).keep())?)
         })
@@ -19,9 +24,29 @@ impl Tensor {
     /// The logarithm of [`softmax`](Self::softmax), without its underflow.
     pub fn log_softmax(&self, axis: isize) -> Result<Tensor> {
         self.in_full_precision(|x| {
+            if let Some(fused) = x.fused_softmax(axis, true)? {
+                return Ok(fused);
+            }
             let shifted = x.below_peak("log_softmax", axis)?;
             shifted.sub(shifted.exp()?.sum(Axes::from(axis).keep())?.log()?)
         })
+    }
+
+    fn fused_softmax(&self, axis: isize, is_log: bool) -> Result<Option<Tensor>> {
+        if self.size() == 0 || self.ndim() == 0 || axis != -1 && axis != self.ndim() as isize - 1 {
+            return Ok(None);
+        }
+        Ok(self.array.backend()?.softmax(&self.array, is_log)?.map(|memory| {
+            let result = self.array.sibling(memory, self.shape());
+            let rule = rule!(|g, result| {
+                let (y, rows) = (g.output(&result), Axes::from(-1).keep());
+                match is_log {
+                    true => AddProduct.of(&[g, &y.exp()?, &g.sum(rows)?.neg()?]),
+                    false => g.sub(g.mul(&y)?.sum(rows)?)?.mul(y),
+                }
+            });
+            Recorder::new(result.clone()).input(self, rule).finish()
+        }))
     }
 
     /// Subtracts the maximum so that `exp` cannot overflow. A shift has no effect on softmax, so

@@ -163,7 +163,7 @@ pub fn bsr<I: Index>(
     }
 }
 
-pub(super) fn block_pattern<I: Index>(
+fn block_pattern<I: Index>(
     parts: [&[I]; 2],
     size: [usize; 2],
     shape: [usize; 2],

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use sievegrad_cpu::{Context, Groups, List, Structure, StructureError};
+use sievegrad_cpu::{Arrangement, Blocks, Context, Groups, List, Structure, StructureError};
 
-use super::build::{block_pattern, grid_shape};
+use super::build::grid_shape;
 use super::{Format, Merge, Packed, Pattern, SparseTensor};
 use crate::backend::Packing;
 use crate::error::ensure;
@@ -19,10 +19,7 @@ impl SparseTensor {
         }
         let shape = self.pattern.matrix(&format!("to_{}", format.name()))?;
         let pattern: Pattern = match format {
-            Format::Bsr(size) => {
-                let tiles = self.pattern.tiles(size)?;
-                block_pattern([tiles.offsets()?, tiles.columns()], size, shape)?.0
-            }
+            Format::Bsr(size) => return self.in_blocks(shape, size),
             Format::Nm(ratio) => {
                 match Groups::around(self.pattern.ordered_by(0)?.listing.structure()?, ratio) {
                     Err(StructureError::Invalid(problem))
@@ -49,6 +46,31 @@ impl SparseTensor {
         // Through a twin, so that the result does not keep the CSR view that this needs.
         let values = self.values_at(&pattern.moved(self.device())?)?.alias();
         Self::new(&pattern, &values)
+    }
+
+    fn in_blocks(&self, shape: [usize; 2], size: [usize; 2]) -> Result<Self> {
+        let (grid, arrangement) = self.pattern.tiles(size)?;
+        let homes = IndexMap::targets_of(arrangement, grid.nnz())?;
+        let (blocks, mut nnz) = (Blocks::new(shape, size, grid)?, 0);
+        let places = blocks.grid().entry_rows()?.iter().zip(blocks.grid().columns());
+        // Each block's first entry, and its width.
+        let outlines = List::collect(places.map(|(&band, &at)| {
+            let (first, width) = (nnz, blocks.span(1, at as usize).len() as u32);
+            nnz += blocks.span(0, band as usize).len() as u32 * width;
+            [first, width]
+        }))?;
+        let (homes, outlines, lists, mut targets) =
+            (homes.rows()?, &outlines[..], self.pattern.coordinates()?, List::new(self.nnz())?);
+        Context::default().split(&mut targets, 64, 3 * self.nnz(), &|start, targets| {
+            for (entry, target) in (start..).zip(targets) {
+                let [first, width] = outlines[homes.get(entry)];
+                *target = first
+                    + lists[0][entry] % size[0] as u32 * width
+                    + lists[1][entry] % size[1] as u32;
+            }
+        });
+        let values = self.values.scatter_by(&IndexMap::narrow(targets, nnz as usize))?;
+        Self::new(&Arc::new(Packed::from(blocks)).into(), &values)
     }
 
     /// The same tensor as COO.
@@ -150,12 +172,12 @@ impl Pattern {
         if let Some(Packing::Groups(groups)) = self.packing() { Some(groups.mask()) } else { None }
     }
 
-    /// Which blocks of this `size` hold a matrix's entries.
-    pub(super) fn tiles(&self, size: [usize; 2]) -> Result<Structure> {
+    /// Which blocks of this `size` hold a matrix's entries, and which holds each.
+    pub(super) fn tiles(&self, size: [usize; 2]) -> Result<(Structure, Arrangement)> {
         let (shape, lists) = (grid_shape(self.matrix("to_bsr")?, size)?, self.coordinates()?);
         let along =
             |axis: usize| List::collect(lists[axis].iter().map(|place| place / size[axis] as u32));
-        Ok(Structure::from_coordinates(&Context::default(), shape, along(0)?, along(1)?)?.0)
+        Ok(Structure::from_coordinates(&Context::default(), shape, along(0)?, along(1)?)?)
     }
 
     /// Each entry's place among a BSR matrix's blocks, if none were cut to fit.

@@ -15,7 +15,7 @@ impl SparseTensor {
         };
         Ok(match format {
             Format::Bsr(size) => {
-                let grid = self.pattern.tiles(size)?;
+                let grid = self.pattern.tiles(size)?.0;
                 let side = |axis: usize, at: u32| {
                     size[axis].min(self.shape()[axis] - at as usize * size[axis]) as u128
                 };

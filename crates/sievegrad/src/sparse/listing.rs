@@ -1,5 +1,6 @@
 //! A matrix's entries listed by rows or by columns: COO, CSR and CSC.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use sievegrad_cpu::Structure;
@@ -24,12 +25,18 @@ pub(crate) struct Listing {
 struct Orders {
     first: Layout,
     second: OnceLock<(Layout, Arc<IndexMap>)>,
+    /// Whether a product has done without the second.
+    was_spared: AtomicBool,
 }
 
 impl Listing {
     pub fn new(layout: impl Into<Layout>, format: Format) -> Self {
         Self {
-            orders: Arc::new(Orders { first: layout.into(), second: OnceLock::new() }),
+            orders: Arc::new(Orders {
+                first: layout.into(),
+                second: OnceLock::new(),
+                was_spared: AtomicBool::new(false),
+            }),
             second: false,
             format,
         }
@@ -65,6 +72,11 @@ impl Listing {
     /// The same layout, read as `format`. Between CSC and the others, that transposes.
     pub fn relabelled(&self, format: Format) -> Self {
         Self { format, ..self.clone() }
+    }
+
+    /// Whether the other order is wanted for the first time, so that it may never be again.
+    pub fn can_spare_transpose(&self) -> bool {
+        self.orders.second.get().is_none() && !self.orders.was_spared.swap(true, Relaxed)
     }
 
     /// The entries sorted by `axis`.

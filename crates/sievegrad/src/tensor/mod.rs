@@ -8,7 +8,7 @@ pub(crate) mod shape;
 use std::sync::Arc;
 
 pub(crate) use array::{Array, Memory};
-use sievegrad_cpu::{Buffer, List, zeroed_vec};
+use sievegrad_cpu::{Buffer, Context, List, zeroed_vec};
 
 use crate::autograd::{Node, note_reading};
 use crate::error::ensure;
@@ -143,9 +143,13 @@ impl Tensor {
             note_reading();
         }
         let on_host = self.detach().to(Device::Cpu)?.to_dtype(T::DTYPE)?;
-        for (element, &stored) in elements.iter_mut().zip(on_host.array.host::<T::As>()) {
-            *element = T::from_stored(stored);
-        }
+        let stored = on_host.array.host::<T::As>();
+        Context::default().split(elements, 64, size_of_val(stored) / 64, &|start, elements| {
+            elements
+                .iter_mut()
+                .zip(&stored[start..])
+                .for_each(|(element, &own)| *element = T::from_stored(own));
+        });
         Ok(())
     }
 

@@ -269,6 +269,14 @@ pub(super) fn spmm(view: &View, values: &Tensor, x: &Tensor) -> Result<Tensor> {
             return Ok(recorded(view, values, x, memory));
         }
     }
+    if let Kind::Listed(listing) = &view.pattern.kind
+        && heads * width == 1
+        && listing.major_axis() != usize::from(view.transposed)
+        && listing.can_spare_transpose()
+        && let Some(memory) = backend.transposed_spmv(listing.layout(), &values.array, &x.array)?
+    {
+        return Ok(recorded(view, values, x, memory));
+    }
     let ordered = view.by_rows()?;
     let arranged: Array = ordered.arrange_array(&values.array)?;
     let memory = backend.spmm(Spmm {

@@ -1,12 +1,14 @@
 //! Rearranging a sparse tensor's axes. Each costs O(nnz), however large the shape.
 
-use sievegrad_cpu::{List, Structure};
+use sievegrad_cpu::{Context, List, Structure};
 
 use crate::error::ensure;
 use crate::ops::IndexMap;
 use crate::sparse::{Keys, Kind, assemble, check_shape, picked};
 use crate::tensor::shape::{self, Shape, wide_count};
 use crate::{Error, Format, Result, SparseTensor};
+
+const U64: u128 = u64::MAX as u128;
 
 impl SparseTensor {
     /// The tensor with its axes reversed. CSR becomes CSC and back in constant time; COO and BSR
@@ -105,12 +107,17 @@ impl SparseTensor {
             for axis in new.clone() {
                 let (stride, size) =
                     (wide_count(&shape[axis + 1..new.end]).unwrap_or(1), shape[axis] as u128);
-                lists.push(match new.len() {
-                    1 => List::collect((0..a.nnz()).map(|entry| place(entry) as u32))?,
-                    _ => List::collect(
-                        (0..a.nnz()).map(|entry| (place(entry) / stride % size) as u32),
-                    )?,
+                // Dividing in 128 bits takes several times as long.
+                let along = |entry| match (place(entry), stride.max(size)) {
+                    (place, _) if new.len() == 1 => place as u32,
+                    (place @ ..=U64, ..=U64) => (place as u64 / stride as u64 % size as u64) as u32,
+                    (place, _) => (place / stride % size) as u32,
+                };
+                let mut list = List::new(a.nnz())?;
+                Context::default().split(&mut list, 64, 4 * a.nnz(), &|start, out| {
+                    (start..).zip(out).for_each(|(entry, out)| *out = along(entry));
                 });
+                lists.push(list);
             }
         }
         // Counts that are too large to hold passed the first test unseen.
