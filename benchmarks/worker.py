@@ -20,6 +20,8 @@ SECONDS_PER_VARIANT = 0.25
 # Calls are timed in batches this long, so that neither the clock nor a device wait counts.
 BATCH_SECONDS = 0.005
 WARM_UP_CALLS = 5
+# A call this long is timed only twice.
+LONG_SECONDS = 1.0
 TRAINING_CHECK_EPOCHS = 30
 
 
@@ -44,7 +46,10 @@ def seconds_per_call(variant: Variant, calls: int) -> float:
 def median_seconds(variant: Variant) -> float:
     calls = 1
     # A call that takes long has no plan left to build.
-    if seconds_per_call(variant, 1) < SECONDS_PER_VARIANT:
+    seconds = seconds_per_call(variant, 1)
+    if seconds > LONG_SECONDS:
+        return min(seconds, seconds_per_call(variant, 1))
+    if seconds < SECONDS_PER_VARIANT:
         seconds_per_call(variant, WARM_UP_CALLS)
     while min(seconds_per_call(variant, calls) for _ in range(2)) * calls < BATCH_SECONDS:
         calls *= 2

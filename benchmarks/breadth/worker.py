@@ -86,7 +86,8 @@ def library(name: str, dtype: str) -> tuple[Callable[[Any], Any], dict[str, Any]
 
     def to_torch(x: Any) -> Any:
         if sp.issparse(x):
-            return torch.sparse_csr_tensor(*map(to_torch, (x.indptr, x.indices, x.data)), x.shape)
+            offsets, columns, values = map(to_torch, (x.indptr, x.indices, x.data))
+            return torch.sparse_csr_tensor(offsets, columns, values, x.shape)
         return torch.tensor(x, dtype=getattr(torch, dtype) if x.dtype.kind == "f" else None)
 
     return to_torch, {"torch": torch, "F": torch.nn.functional, "other": getattr(torch, other)}

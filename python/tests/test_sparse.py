@@ -177,3 +177,22 @@ def test_a_sparse_mask_picks_elements_and_two_vectors_give_a_number():
     assert a[a > 0].tolist() == sg.tensor(dense)[a > 0].tolist() == [2, 3, 4]
     assert (a[0] @ a[1]).shape == ()
     assert (a[0] @ a[1]).item() == 8
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("format", ["coo", "csr", "csc"])
+@pytest.mark.parametrize(("size", "density"), [(20000, 5e-5), (5000, 2e-3), (300, 0.4)])
+def test_plans_stay_within_three_times_the_matrix_and_can_be_cleared(size, density, format, dtype):
+    a = sg.random((size, size), density, format=format, dtype=dtype, seed=0).requires_grad_()
+    operands = [sg.ones((size, width), dtype) for width in (1, 8, 256)]
+    # CSC is multiplied through a copy by rows, which is no plan.
+    a @ operands[1]
+    view = a.plan_nbytes if format == "csc" else 0
+    for _ in range(6):
+        results = [(a @ x, sg.sddmm(a, x, x).values) for x in operands]
+    assert a.nbytes / 4 < a.plan_nbytes - view <= 3 * a.nbytes
+    a.clear_plans()
+    assert a.plan_nbytes == 0
+    assert np.array_equal((a @ operands[1]).detach(), results[1][0].detach())
+    results[0][0].sum().backward()
+    assert a.grad.values.tolist() == [1] * a.nnz

@@ -109,6 +109,15 @@ impl Structure {
         Self { rows, cols, columns, offsets, entry_rows, plans: Plans::default() }
     }
 
+    /// A copy, with nothing derived or planned. It has offsets if it should `compress` its rows.
+    pub fn bare(&self, compress: bool) -> Result<Self, OutOfMemory> {
+        let rows = match self.offsets.get().filter(|_| compress) {
+            Some(offsets) => Rows::Offsets(List::joined(&[offsets])?),
+            None => Rows::PerEntry(List::joined(&[self.entry_rows()?])?),
+        };
+        Ok(Self::trusted(self.shape(), rows, List::joined(&[&self.columns])?))
+    }
+
     /// The transpose, and for each of its entries the number of that entry here.
     pub fn transpose(&self, cx: &Context) -> Result<(Structure, List<u32>), OutOfMemory> {
         let shape = [self.cols, self.rows];

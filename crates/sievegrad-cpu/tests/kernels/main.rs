@@ -6,6 +6,7 @@ mod patterns;
 mod pool;
 mod solves;
 mod sparse;
+mod splitting;
 mod values;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -14,10 +15,8 @@ use half::{bf16, f16};
 use sievegrad_cpu::{Context, Executor, Isa, Number, Scalar};
 
 /// Claims many threads, and runs the tasks backwards on one.
-#[derive(Default)]
 struct Backwards {
     threads: usize,
-    tasks_run: AtomicUsize,
 }
 
 // SAFETY: it runs each index once.
@@ -27,7 +26,6 @@ unsafe impl Executor for Backwards {
     }
 
     fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) {
-        self.tasks_run.fetch_add(tasks, Relaxed);
         (0..tasks).rev().for_each(task);
     }
 }
@@ -35,7 +33,7 @@ unsafe impl Executor for Backwards {
 fn in_every_context(mut test: impl FnMut(&Context)) {
     for isa in Isa::available() {
         for threads in [1, 7] {
-            test(&Context { executor: &Backwards { threads, ..Default::default() }, isa });
+            test(&Context { executor: &Backwards { threads }, isa });
         }
     }
 }

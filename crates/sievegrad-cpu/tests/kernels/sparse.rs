@@ -167,24 +167,18 @@ fn a_nan_reaches_only_the_rows_that_store_its_column() {
 }
 
 #[test]
-fn small_products_are_not_split_and_large_ones_fill_a_wide_pool() {
-    let tasks = |structure: Structure, width| {
-        let executor = Backwards { threads: 64, ..Default::default() };
-        let cx = Context { executor: &executor, isa: Isa::preferred() };
-        let ([rows, cols], values) = (structure.shape(), vec![1.0f32; structure.nnz()]);
-        spmm(
-            &cx,
-            &structure,
-            &values,
-            &vec![1.0; cols * width],
-            width,
-            &mut poisoned(rows * width),
-        )
-        .unwrap();
-        executor.tasks_run.into_inner()
-    };
-    assert_eq!(tasks(ragged(), 16), 0);
-    assert!(tasks(power_law(), 512) >= 64);
+fn a_transposed_product_has_the_bits_of_the_transposes_own() {
+    let a = power_law();
+    let inexact = |len| Vec::from_iter((0..len).map(|at| hash(at, 5) as f32 / 7.0));
+    let (values, x) = (inexact(a.nnz()), inexact(a.shape()[0]));
+    in_every_context(|cx| {
+        let ((flipped, sources), [mut direct, mut twin]) =
+            (a.transpose(cx).unwrap(), [0, 1].map(|_| poisoned(a.shape()[1])));
+        sievegrad_cpu::transposed_spmv(cx, &a, &values, &x, &mut direct).unwrap();
+        let values = Vec::from_iter(sources.iter().map(|&entry| values[entry as usize]));
+        spmm(cx, &flipped, &values, &x, 1, &mut twin).unwrap();
+        assert!(direct == twin, "{:?}", cx.isa);
+    });
 }
 
 #[test]

@@ -168,6 +168,11 @@ impl SparseTensor {
         value(this).nbytes_as(format.0).map_err(raise)
     }
 
+    /// Lets go of its cached views and plans. Their memory is freed once no other tensor shares them.
+    fn clear_plans(this: &Bound<Self>) -> PyResult<()> {
+        this.as_super().get().change(Weight::clear_plans)
+    }
+
     fn to_coo(this: &Bound<Self>) -> PyResult<Any> {
         apply(this, sg::SparseTensor::to_coo)
     }

@@ -145,7 +145,7 @@ impl Parameter {
         })
     }
 
-    fn update(&self, next: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<()> {
+    pub(super) fn update(&self, next: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<()> {
         let mut current = self.value.write().unwrap_or_else(PoisonError::into_inner);
         let next = next(&current)?;
         if let Some(leaf) = &self.gradient_of

@@ -67,6 +67,16 @@ impl Weight {
         }
     }
 
+    /// [`SparseTensor::clear_plans`], for a sparse one.
+    pub fn clear_plans(&mut self) -> Result<()> {
+        if let Some(pattern) = &mut self.pattern {
+            *pattern = pattern.bare(self.values.get().device())?;
+            self.values
+                .update(|own| Ok(Tensor { array: own.array.copy()?, node: own.node.clone() }))?;
+        }
+        Ok(())
+    }
+
     /// A handle to the gradient, through which it can be changed. It is sparse if this is, and for
     /// a table that keeps [row gradients](Tensor::requires_row_grad_).
     pub fn grad(&self) -> Result<Option<Weight>> {

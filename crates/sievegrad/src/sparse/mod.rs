@@ -136,6 +136,13 @@ impl SparseTensor {
             + self.values.array.held().host.saturating_sub(self.values.nbytes())
     }
 
+    /// Lets go of its cached views and plans. Their memory is freed once no other tensor shares them.
+    pub fn clear_plans(&mut self) -> Result<()> {
+        (self.pattern, self.values.array) =
+            (self.pattern.bare(self.device())?, self.values.array.copy()?);
+        Ok(())
+    }
+
     /// This tensor as a leaf that collects gradients.
     pub fn requires_grad_(self) -> Result<Self> {
         Ok(Self { values: self.values.requires_grad_()?, ..self })

@@ -213,6 +213,18 @@ impl Pattern {
         })
     }
 
+    /// The same entries on `device`, with no plan even of the host's.
+    pub(crate) fn bare(&self, device: Device) -> Result<Pattern> {
+        match &self.kind {
+            Kind::Listed(listing) => Self::listing(
+                listing.structure()?.bare(listing.format != Format::Coo)?,
+                listing.format,
+            )
+            .moved(device),
+            _ => self.moved(device),
+        }
+    }
+
     pub(crate) fn packing(&self) -> Option<Packing<'_>> {
         if let Kind::Packed(packed) = &self.kind { Some(packed.packing()) } else { None }
     }

@@ -71,6 +71,11 @@ impl Array {
         Self { storage: self.storage.clone(), shape: shape.into(), dtype: self.dtype }
     }
 
+    /// The same elements in memory of their own, with nothing cached.
+    pub fn copy(&self) -> Result<Self> {
+        Ok(self.sibling(self.backend()?.concat(&[self], 1)?, &self.shape))
+    }
+
     pub fn shares_elements_with(&self, other: &Array) -> bool {
         Arc::ptr_eq(&self.storage, &other.storage)
     }
@@ -109,7 +114,7 @@ impl Array {
     pub fn overwrite_rows(&mut self, map: &IndexMap, rows: &Array) -> Result<()> {
         let backend = self.backend()?;
         if !self.is_sole_owner() {
-            *self = self.sibling(backend.concat(&[self], 1)?, &self.shape);
+            *self = self.copy()?;
         }
         let storage = Arc::get_mut(&mut self.storage).expect("a fresh copy is not shared");
         (storage.reordered, storage.packed, storage.as_indices) = Default::default();

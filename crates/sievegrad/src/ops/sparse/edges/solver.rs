@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::given::stack_of;
 use super::{Edges, check_axis};
 use crate::linalg::{Method, Solver};
-use crate::{Result, Tensor, concat};
+use crate::{Result, Tensor};
 
 /// A square matrix or a stack of them. Each call brings the values, and the factors of the latest are
 /// kept, so a front end's backward pass finds those of its forward pass.
@@ -46,7 +46,7 @@ impl EdgeSolver {
             _ => {
                 self.forget();
                 // The caller's may change.
-                let values = concat(&[values.detach()], 0)?;
+                let values = Tensor::from(values.array.copy()?);
                 let solver = Solver::of_sparse(
                     &self.edges.matrix(&values)?,
                     self.method,
