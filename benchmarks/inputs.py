@@ -29,7 +29,7 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> Array:
 
 def _grid(dimensions: int, wind: float = 0.0) -> Any:
     """Upwind differences for diffusion in a flow. With no wind, that is Poisson's equation."""
-    side = {2: 400, 3: 32}[dimensions]
+    side = {2: 300, 3: 30}[dimensions]
     line = sp.diags_array([-1 - wind, 2 + wind, -1.0], offsets=[-1, 0, 1], shape=(side, side))
     return reduce(sp.kronsum, [line] * dimensions)
 

@@ -151,6 +151,13 @@ def _square_and_gradients(a: Any) -> list[Any]:
     return [y, (y @ a.T) * stored, (a.T @ y) * stored]
 
 
+def splu_settings(a: Any) -> dict[str, dict[str, Any]]:
+    """With many zeros on the diagonal, the symmetric ordering takes minutes."""
+    on_diagonal = {"diag_pivot_thresh": 1e-3, "options": {"SymmetricMode": True}}
+    symmetric = {"MMD": {"permc_spec": "MMD_AT_PLUS_A", **on_diagonal}}
+    return {"COLAMD": {}, **(symmetric if (a.diagonal() == 0).mean() < 0.1 else {})}
+
+
 def solved_with_gradients(case: Case, solve: Callable[[Array, bool], Array]) -> list[Array]:
     """`x`, and the gradients in the values and the right side, given a solve that may transpose."""
     a, x, adjoint = case.system, solve(case.x[:, 0], False), solve(case.g[:, 0], True)
@@ -164,7 +171,8 @@ def expected(operation: str, case: Case) -> list[Any] | None:
     if operation == "model":
         return _two_layers(case)
     if operation == "solve":
-        factors = splu(case.system.tocsc())
+        by_columns = case.system.tocsc()
+        factors = splu(by_columns, **[*splu_settings(by_columns).values()][-1])
         return solved_with_gradients(case, lambda b, flip: factors.solve(b, "NT"[flip]))
     if operation == "spgemm":
         return [case.a @ case.a]

@@ -156,7 +156,8 @@ class _Pardiso:
 
 
 def solve(case: Case, device: str, is_definite: bool) -> Iterator[Variant]:
-    choices = {"PARDISO": {}, "PARDISO, unrefined": {7: 0}, "PARDISO, minimum degree": {1: 0, 7: 0}}
+    choices = {"PARDISO": {}, "PARDISO, unrefined": {7: 0}}
+    choices |= {"PARDISO, minimum degree": {1: 0, 7: 0}} if is_definite else {}
     for name, changes in choices.items() if _library() else ():
         solver = _Pardiso(case.system, is_definite, changes)
         yield Variant(name, partial(solver.solve_with_gradients, case), list)

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
 from ..inputs import Case
-from ..suites import solved_with_gradients
+from ..suites import solved_with_gradients, splu_settings
 from ..variant import Variant
 
 
@@ -58,8 +58,5 @@ def solve(case: Case, device: str, is_definite: bool) -> Iterator[Variant]:
         factors = splu(by_columns, **settings)
         return solved_with_gradients(case, lambda b, flip: factors.solve(b, "NT"[flip]))
 
-    yield Variant("splu, COLAMD", call, list)
-    # With zeros on the diagonal, this ordering takes minutes.
-    if (by_columns.diagonal() == 0).mean() < 0.1:
-        on_diagonal = {"diag_pivot_thresh": 1e-3, "options": {"SymmetricMode": True}}
-        yield Variant("splu, MMD", partial(call, permc_spec="MMD_AT_PLUS_A", **on_diagonal), list)
+    for name, settings in splu_settings(by_columns).items():
+        yield Variant(f"splu, {name}", partial(call, **settings), list)

@@ -41,13 +41,12 @@ pub(super) struct Balanced<F> {
     pub scales: Scales,
     pub factored: F,
     pub precision: Precision,
-    norm: f64,
     verdict: OnceLock<Solved>,
 }
 
 impl<F: Factored> Balanced<F> {
     pub fn new(scales: Scales, factored: F, precision: Precision) -> Self {
-        Self { norm: scales.norm(), scales, factored, precision, verdict: OnceLock::new() }
+        Self { scales, factored, precision, verdict: OnceLock::new() }
     }
 
     /// Refuses a matrix whose small pivot is due to its being singular.
@@ -77,11 +76,13 @@ impl<F: Factored> Balanced<F> {
         scale_rows(out, width, before);
         let given = largest(out);
         self.factored.solve(cx, transposed, out, width)?;
-        let growth = largest(out) / given;
+        // Either the scaled units or the equations' own may hide it.
+        let rows = out.chunks(width).zip(&before[..]);
+        let terms = rows.map(|(row, scale)| super::largest_inline(row) / scale).fold(0.0, f64::max);
+        let growth = (largest(out) / given).max(terms / largest(b));
         scale_rows(out, width, after);
-        // Either choice of units may hide it.
-        let (size, norm) = (largest(out), self.norm);
-        if !size.is_finite() || growth.max(size * norm / largest(b)) > self.precision.suspect() {
+        let size = largest(out);
+        if !size.is_finite() || growth > self.precision.suspect() {
             self.verdict(cx)?;
         }
         if size.is_finite() { Ok(()) } else { Err(SolveError::Overflow) }

@@ -102,12 +102,4 @@ impl Scales {
     pub fn exponent(&self) -> i64 {
         self.0.iter().map(|list| list.iter().map(|&scale| exponent_of(scale)).sum::<i64>()).sum()
     }
-
-    /// At least the largest element of the matrix that they scale, or nearly.
-    pub fn norm(&self) -> f64 {
-        let least = |list: &List<f64>| {
-            list.iter().fold(u64::MAX, |least, scale| scale.to_bits().min(least))
-        };
-        self.0.iter().map(|list| f64::from_bits(least(list)).recip()).product()
-    }
 }

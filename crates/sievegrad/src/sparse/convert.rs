@@ -51,8 +51,9 @@ impl SparseTensor {
     fn in_blocks(&self, shape: [usize; 2], size: [usize; 2]) -> Result<Self> {
         let (grid, arrangement) = self.pattern.tiles(size)?;
         let homes = IndexMap::targets_of(arrangement, grid.nnz())?;
-        let (blocks, mut nnz) = (Blocks::new(shape, size, grid)?, 0);
-        let places = blocks.grid().entry_rows()?.iter().zip(blocks.grid().columns());
+        grid.offsets()?;
+        let (blocks, mut nnz) = (Blocks::new(shape, size, grid.bare(true)?)?, 0);
+        let places = grid.entry_rows()?.iter().zip(grid.columns());
         // Each block's first entry, and its width.
         let outlines = List::collect(places.map(|(&band, &at)| {
             let (first, width) = (nnz, blocks.span(1, at as usize).len() as u32);
